@@ -1,0 +1,45 @@
+//! What can keep a service from running. Each message names the cause and, if there is one, the fix.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+
+    #[error("there is no home folder to keep downloads in; set MWA_CACHE to a folder")]
+    NoCache,
+
+    #[error("{0} was not found")]
+    MissingTool(&'static str),
+
+    #[error("{task} failed ({reason}). The end of {}:\n{tail}", log.display())]
+    Failed { task: String, reason: String, log: PathBuf, tail: String },
+
+    #[error("another process still holds {}; stop it and try again", .0.display())]
+    StillLocked(PathBuf),
+
+    #[error("no free port was found on 127.0.0.1")]
+    NoFreePort,
+
+    #[error(
+        "the graph in {} was made with other secrets; delete that folder, and the graph is \
+         rebuilt from the log",
+        .0.display()
+    )]
+    ForeignGraph(PathBuf),
+}
+
+/// Says what was being done, and to which path, when IO failed.
+pub(crate) trait IoContext<T> {
+    fn context(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn context(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.as_ref().to_owned(), cause })
+    }
+}

@@ -1,0 +1,109 @@
+//! Finds or builds `nats-server`, and configures its durability and its users.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::error::{Error, Result};
+use crate::probe::Probe;
+use crate::secrets::Secrets;
+use crate::service::Service;
+use crate::{Port, files, install};
+
+pub const VERSION: &str = "2.15.3";
+pub const OLDEST_VERSION: &str = "2.15";
+
+// No agent's name holds a dot, so these never clash with a user whom the server vouches for.
+const ADMIN_USER: &str = "mwa.admin";
+const AGENT_USER: &str = "mwa.agent";
+
+/// How to reach a NATS server that this crate configured. The URLs hold their credentials.
+#[derive(Clone)]
+pub struct NatsAccess {
+    /// May do everything.
+    pub url: String,
+    /// May only send requests as any agent but `user`, and hear replies and notices.
+    pub agent_url: String,
+    /// Signs the answers to this server's auth callouts.
+    pub issuer_seed: String,
+}
+
+impl NatsAccess {
+    pub(crate) fn new(address: &str, secrets: &Secrets) -> Self {
+        Self {
+            url: format!("nats://{ADMIN_USER}:{}@{address}", secrets.nats_admin_password),
+            agent_url: format!("nats://{AGENT_USER}:{}@{address}", secrets.nats_agent_password),
+            issuer_seed: secrets.nats_issuer_seed.clone(),
+        }
+    }
+
+    /// The variables that point `mwa serve` here.
+    pub fn environment(&self) -> [(&'static str, &str); 2] {
+        [("NATS_URL", &self.url), ("MWA_NATS_ISSUER_SEED", &self.issuer_seed)]
+    }
+}
+
+/// The `nats-server` on PATH if it is new enough, else one built with Go.
+pub async fn install() -> Result<PathBuf> {
+    if let Ok(program) = which::which("nats-server")
+        && let Some(text) = install::ask(&program, &["--version"]).await
+        && install::version(&text) >= install::version(OLDEST_VERSION)
+    {
+        return Ok(program);
+    }
+    let name = format!("nats-server-{VERSION}");
+    let task = format!("Building NATS {VERSION} with Go (first run only)");
+    let cache = install::cache()?;
+    let folder = install::once(&cache, &name, &task, |folder| {
+        let mut go = Command::new(which::which("go").map_err(|_| Error::MissingTool("Go"))?);
+        go.args(["install", "-v", &format!("github.com/nats-io/nats-server/v2@v{VERSION}")]);
+        go.env("GOBIN", folder).env("CGO_ENABLED", "0");
+        Ok(go)
+    });
+    Ok(folder.await?.join("nats-server"))
+}
+
+/// Writes `nats/nats.conf` under `folder` and gives the folder it is in, which also holds the log.
+/// Addresses and paths are left to the command line, so a container can use the same file.
+pub fn configure(folder: &Path, secrets: &Secrets) -> Result<PathBuf> {
+    let Secrets { nats_admin_password, nats_agent_password, nats_issuer, .. } = secrets;
+    let configuration = format!(
+        r#"# Written by mwa at every start.
+
+# Left alone, JetStream acknowledges a message minutes before it syncs it.
+jetstream {{ sync_interval: always }}
+
+authorization {{
+  timeout: 3
+  users: [
+    {{ user: "{ADMIN_USER}", password: "{nats_admin_password}" }}
+    {{
+      user: "{AGENT_USER}", password: "{nats_agent_password}"
+      permissions {{
+        publish {{
+          allow: ["mwa.*.write.*", "mwa.*.call.*"]
+          deny: ["mwa.*.write.user", "mwa.*.call.user"]
+        }}
+        subscribe {{ allow: ["mwa.*.notify.*", "_INBOX.>"] }}
+      }}
+    }}
+  ]
+  # Anyone else is let in only if the MWA server vouches for them.
+  auth_callout {{
+    issuer: "{nats_issuer}"
+    auth_users: ["{ADMIN_USER}", "{AGENT_USER}"]
+  }}
+}}
+"#
+    );
+    let home = folder.join("nats");
+    files::write(&home.join("nats.conf"), configuration)?;
+    Ok(home)
+}
+
+pub async fn service(folder: &Path, secrets: &Secrets, port: &Port) -> Result<Service> {
+    let mut command = Command::new(install().await?);
+    let home = configure(folder, secrets)?;
+    command.arg("--config").arg(home.join("nats.conf")).arg("--store_dir").arg(home);
+    command.args(["--addr", "127.0.0.1", "--port", &port.to_string()]);
+    Ok(Service::new("nats", command, Probe::Nats(port.address()), folder))
+}

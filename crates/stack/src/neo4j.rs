@@ -1,0 +1,162 @@
+//! Fetches Neo4j and Neo4j Browser with Maven, and configures them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, Result};
+use crate::probe::Probe;
+use crate::secrets::Secrets;
+use crate::service::Service;
+use crate::{Port, files, install};
+
+pub const VERSION: &str = "5.26.30";
+const USER: &str = "neo4j";
+
+const JAVA_OPTIONS: [&str; 9] = [
+    "-Xms512m",
+    "-Xmx1g",
+    "-XX:+UseG1GC",
+    // A dead Neo4j is restarted; one that limps on without memory would not be.
+    "-XX:+ExitOnOutOfMemoryError",
+    "-Dfile.encoding=UTF-8",
+    "-Dio.netty.tryReflectionSetAccessible=true",
+    "--add-opens=java.base/java.nio=ALL-UNNAMED",
+    "--add-opens=java.base/java.io=ALL-UNNAMED",
+    "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
+];
+
+const SETTINGS: [(&str, &str); 6] = [
+    ("server.memory.pagecache.size", "256m"),
+    ("db.transaction.timeout", "5m"),
+    ("db.tx_log.preallocate", "false"),
+    ("db.tx_log.rotation.retention_policy", "256M size"),
+    ("dbms.usage_report.enabled", "false"),
+    ("client.allow_telemetry", "false"),
+];
+
+/// How to reach a Neo4j server.
+#[derive(Clone)]
+pub struct Neo4jAccess {
+    /// `bolt://HOST:PORT`.
+    pub uri: String,
+    /// Where Neo4j Browser is served.
+    pub http_url: String,
+    pub user: String,
+    pub password: String,
+}
+
+impl Neo4jAccess {
+    pub(crate) fn new(bolt_address: &str, http_address: &str, secrets: &Secrets) -> Self {
+        Self {
+            uri: format!("bolt://{bolt_address}"),
+            http_url: format!("http://{http_address}"),
+            user: USER.to_owned(),
+            password: secrets.neo4j_password.clone(),
+        }
+    }
+
+    /// The variables that point `mwa serve` here.
+    pub fn environment(&self) -> [(&'static str, &str); 4] {
+        [
+            ("NEO4J_URI", &self.uri),
+            ("NEO4J_USER", &self.user),
+            ("NEO4J_PASSWORD", &self.password),
+            ("MWA_NEO4J_HTTP_URL", &self.http_url),
+        ]
+    }
+}
+
+pub struct Neo4jPorts {
+    pub bolt: Port,
+    pub http: Port,
+}
+
+impl Neo4jPorts {
+    pub fn access(&self, secrets: &Secrets) -> Neo4jAccess {
+        Neo4jAccess::new(&self.bolt.address(), &self.http.address(), secrets)
+    }
+
+    /// Neo4j opens its HTTP port last.
+    pub fn probe(&self) -> Probe {
+        Probe::Http(format!("http://{}", self.http.address()))
+    }
+}
+
+async fn java() -> Result<PathBuf> {
+    let in_home = std::env::var_os("JAVA_HOME").map(|home| Path::new(&home).join("bin/java"));
+    for program in in_home.into_iter().chain(which::which("java")) {
+        let text = install::ask(&program, &["--version"]).await.unwrap_or_default();
+        if install::version(&text) >= install::version("17") {
+            return Ok(program);
+        }
+    }
+    Err(Error::MissingTool("Java 17 or later"))
+}
+
+/// Gives the folder whose `lib` holds the jars.
+async fn install() -> Result<PathBuf> {
+    let task = format!("Fetching Neo4j {VERSION} with Maven (first run only, 140 MB)");
+    install::once(&install::cache()?, &format!("neo4j-{VERSION}"), &task, |folder| {
+        let mut maven = Command::new(which::which("mvn").map_err(|_| Error::MissingTool("Maven"))?);
+        files::write(&folder.join("pom.xml"), include_str!("../config/pom.xml"))?;
+        maven.args(["--batch-mode", "--strict-checksums", "dependency:copy-dependencies"]);
+        maven.args(["-DincludeScope=runtime", "-DoutputDirectory=lib"]);
+        maven.arg(format!("-Dneo4j.version={VERSION}"));
+        Ok(maven)
+    })
+    .await
+}
+
+/// Creates `neo4j/data` under `folder` with the first password set, and gives that folder.
+///
+/// This writes the file that `neo4j-admin dbms set-initial-password` would. The official image
+/// passes that tool the password on its command line, where any user of the machine can read it.
+pub fn prepare_data(folder: &Path, secrets: &Secrets) -> Result<PathBuf> {
+    const ROUNDS: usize = 1024;
+    // The password is random, so a random salt would add nothing; this one lets the file be checked.
+    let salt = Sha256::digest(USER);
+    let first = Sha256::new().chain_update(salt).chain_update(&secrets.neo4j_password).finalize();
+    let hash = (1..ROUNDS).fold(first, |hash, _| Sha256::digest(hash));
+    let line = format!("{USER}:SHA-256,{},{},{ROUNDS}:\n", hex::encode(hash), hex::encode(salt));
+
+    let data = folder.join("neo4j/data");
+    let file = data.join("dbms/auth.ini");
+    match files::read(&file)? {
+        None => files::write(&file, line)?,
+        Some(found) if found == line => {}
+        Some(_) => return Err(Error::ForeignGraph(folder.join("neo4j"))),
+    }
+    Ok(data)
+}
+
+pub async fn service(
+    folder: &Path,
+    secrets: &Secrets,
+    ports: &Neo4jPorts,
+    more_java_options: &[&str],
+) -> Result<Service> {
+    let mut command = Command::new(java().await?);
+    command.current_dir(install().await?);
+    prepare_data(folder, secrets)?;
+
+    let mut configuration = String::from("# Written by mwa at every start.\n");
+    for (name, value) in SETTINGS {
+        configuration += &format!("{name}={value}\n");
+    }
+    for (connector, port) in [("bolt", &ports.bolt), ("http", &ports.http)] {
+        for kind in ["listen", "advertised"] {
+            configuration += &format!("server.{connector}.{kind}_address={}\n", port.address());
+        }
+    }
+    let home = folder.join("neo4j");
+    files::write(&home.join("conf/neo4j.conf"), configuration)?;
+
+    command.args(JAVA_OPTIONS).args(more_java_options);
+    command.args(["-cp", "lib/*", "org.neo4j.server.CommunityEntryPoint", "--console-mode"]);
+    command.arg("--home-dir").arg(&home).arg("--config-dir").arg(home.join("conf"));
+    // Java decodes file names by the locale, and under `C` cannot open a folder like `dữ liệu`.
+    command.env("LC_ALL", "C.UTF-8");
+    Ok(Service::new("neo4j", command, ports.probe(), folder))
+}

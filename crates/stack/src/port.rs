@@ -1,0 +1,48 @@
+//! Loopback ports for services, which keep theirs across restarts.
+
+use std::fmt;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+
+/// Below the range that systems use for outgoing connections, one of which could otherwise take
+/// the port while its service restarts.
+const FREE_RANGE: Range<u16> = 20_000..32_000;
+
+/// A TCP port that was free when chosen and that no other MWA process chooses while this is held.
+#[derive(Debug)]
+pub struct Port {
+    number: u16,
+    /// The TCP port must be left for the service to bind, so its UDP twin marks it as taken.
+    _marker: UdpSocket,
+}
+
+impl Port {
+    pub fn free() -> Result<Self> {
+        (0..1000)
+            .find_map(|_| Self::exactly(rand::random_range(FREE_RANGE)).ok())
+            .ok_or(Error::NoFreePort)
+    }
+
+    pub(crate) fn exactly(number: u16) -> std::io::Result<Self> {
+        let marker = UdpSocket::bind((Ipv4Addr::LOCALHOST, number))?;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, number))?;
+        Ok(Self { number, _marker: marker })
+    }
+
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// `127.0.0.1:PORT`.
+    pub fn address(&self) -> String {
+        format!("{}:{self}", Ipv4Addr::LOCALHOST)
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.number.fmt(formatter)
+    }
+}

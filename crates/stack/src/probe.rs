@@ -1,0 +1,53 @@
+//! Tells whether a service answers. An open port is not enough: Docker accepts connections for a
+//! container that is still starting.
+
+use std::time::{Duration, Instant};
+
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+
+use crate::process::POLL;
+
+/// Long enough for Neo4j to recover on a slow, busy machine.
+const START_PATIENCE: Duration = Duration::from_secs(300);
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+
+pub enum Probe {
+    /// A NATS server greets at this `host:port`.
+    Nats(String),
+    /// This URL answers with success.
+    Http(String),
+}
+
+impl Probe {
+    /// Waits until the service answers. `given_up` can end the wait early, with the reason.
+    pub async fn wait(&self, mut given_up: impl FnMut() -> Option<String>) -> Result<(), String> {
+        let deadline = Instant::now() + START_PATIENCE;
+        while Instant::now() < deadline {
+            let answer = tokio::time::timeout(ANSWER_PATIENCE, self.ask()).await;
+            if let Some(reason) = given_up() {
+                return Err(reason);
+            }
+            if answer == Ok(Some(true)) {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Err(format!("no answer in {} s", START_PATIENCE.as_secs()))
+    }
+
+    async fn ask(&self) -> Option<bool> {
+        match self {
+            Self::Nats(address) => {
+                let mut greeting = [0; 4];
+                TcpStream::connect(address).await.ok()?.read_exact(&mut greeting).await.ok()?;
+                Some(&greeting == b"INFO")
+            }
+            Self::Http(url) => {
+                let client =
+                    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().ok()?;
+                Some(client.get(url).send().await.ok()?.status().is_success())
+            }
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The secrets of one data folder. They are generated once and have no `Debug`, to stay out of logs.
+
+use nkeys::KeyPair;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Secrets {
+    pub admin_token: String,
+    pub agent_token: String,
+    pub nats_admin_password: String,
+    pub nats_agent_password: String,
+    /// The key pair with which the server vouches to NATS for per-agent tokens.
+    pub nats_issuer: String,
+    pub nats_issuer_seed: String,
+    pub neo4j_password: String,
+}
+
+impl Secrets {
+    pub fn generate() -> Self {
+        // Hexadecimal needs no escaping in a URL, a configuration file or a shell.
+        let secret = || hex::encode(rand::random::<[u8; 24]>());
+        let issuer = KeyPair::new_account();
+        Self {
+            admin_token: secret(),
+            agent_token: secret(),
+            nats_admin_password: secret(),
+            nats_agent_password: secret(),
+            nats_issuer: issuer.public_key(),
+            nats_issuer_seed: issuer.seed().expect("a new key pair has its seed"),
+            neo4j_password: secret(),
+        }
+    }
+}
