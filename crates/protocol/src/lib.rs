@@ -1,1 +1,40 @@
+//! The vocabulary of MWA: what clients ask ([`Operation`]), what they get back ([`Answer`],
+//! [`Notice`], [`Problem`]) and what the log records ([`event`]).
 
+mod claim;
+mod command;
+mod confidence;
+mod conflict;
+pub mod connection;
+pub mod event;
+mod json;
+pub mod limits;
+mod name;
+mod notice;
+mod operation;
+mod problem;
+mod query;
+mod revision;
+pub mod subject;
+mod time;
+mod value;
+mod view;
+
+pub use claim::*;
+pub use command::*;
+pub use confidence::Confidence;
+pub use conflict::*;
+pub use json::parse_json;
+pub use name::{AgentName, NodeName, WorldName};
+pub use notice::*;
+pub use operation::{Access, Answer, Operation, Request};
+pub use problem::{Code, Problem};
+pub use query::*;
+pub use revision::Revision;
+pub use time::Time;
+pub use value::{Digest, Value};
+pub use view::*;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,242 @@
+//! Requests that change facts, maps and registrations, and their answers.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{AgentName, Confidence, Fact, NodeName, Resolution, Revision, Time, Value, is_default};
+
+/// What an author read: each node with the revision of its fact, 0 if it was unset. A family's
+/// bare name stands for all of its members as they were at that revision of the world.
+pub type BasedOn = BTreeMap<NodeName, Revision>;
+
+/// Creates the world. The same map again changes nothing.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Create {
+    pub map: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Created {
+    /// False when the world existed already.
+    pub created: bool,
+    pub revision: Revision,
+}
+
+/// Changes the map of a live world.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyMap {
+    pub map: Value,
+    /// The revision of the map that this one replaces.
+    #[serde(default)]
+    pub if_match: Option<Revision>,
+    /// Only reports what would happen.
+    #[serde(default)]
+    pub preview: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct MapChange {
+    pub applied: bool,
+    /// The revision of the map now in force.
+    pub revision: Revision,
+    pub difference: Vec<String>,
+    /// Fresh facts that become stale.
+    pub stale: Vec<NodeName>,
+    /// Facts that are closed because their node is removed.
+    pub closed: Vec<NodeName>,
+    /// Standing facts that the new map forbids. Any of these refuses the change.
+    pub violations: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Write {
+    pub agent: AgentName,
+    pub node: NodeName,
+    pub value: Value,
+    /// Makes a retry safe: for a day, this agent's write with this `id` happens once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<Confidence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, u64>>)]
+    pub based_on: Option<BasedOn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub valid_from: Option<Time>,
+    /// The fencing token of the author's claim on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Revision>,
+    /// How long to wait for a verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<u64>,
+}
+
+impl Write {
+    /// A blind write with default settings.
+    pub fn new(agent: AgentName, node: NodeName, value: Value) -> Self {
+        Self {
+            agent,
+            node,
+            value,
+            id: None,
+            confidence: None,
+            reason: None,
+            based_on: None,
+            valid_from: None,
+            claim: None,
+            wait_ms: None,
+        }
+    }
+}
+
+/// Unsets a node.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retract {
+    pub agent: AgentName,
+    pub node: NodeName,
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, u64>>)]
+    pub based_on: Option<BasedOn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Revision>,
+}
+
+/// Writes and retractions, each on its own node, that apply together at one revision or not at
+/// all. Where a step would be contested, the transaction is rejected.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Transact {
+    pub agent: AgentName,
+    #[serde(default)]
+    pub writes: Vec<WriteStep>,
+    #[serde(default)]
+    pub retractions: Vec<RetractStep>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WriteStep {
+    pub node: NodeName,
+    pub value: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<Confidence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, u64>>)]
+    pub based_on: Option<BasedOn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Revision>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetractStep {
+    pub node: NodeName,
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, u64>>)]
+    pub based_on: Option<BasedOn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Revision>,
+}
+
+/// Where an episode stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Applied,
+    Agreed,
+    Rejected,
+    /// Still being judged.
+    Contested,
+    EscalatedToHuman,
+}
+
+/// The outcome, so far, of a write or a retraction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Receipt {
+    pub status: Status,
+    /// The episode's revision.
+    pub revision: Revision,
+    pub node: NodeName,
+    /// The fact now standing on the node.
+    pub fact: Option<Fact>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolution: Option<Resolution>,
+    /// Nodes that changed after the author read them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<NodeName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict: Option<Revision>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TransactionReceipt {
+    /// `applied` or `rejected`.
+    pub status: Status,
+    pub revision: Revision,
+    /// One for each step: the writes, then the retractions.
+    pub receipts: Vec<Receipt>,
+}
+
+/// Answers a `redo` that the agent could not do.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fail {
+    pub agent: AgentName,
+    pub node: NodeName,
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Revision>,
+}
+
+/// Asks for another `redo` of a node whose producer failed or has not answered. From `user` it
+/// also gives a stopped cycle through the node a new budget.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    pub agent: AgentName,
+    pub node: NodeName,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Acknowledged {
+    /// False when there was nothing to do.
+    pub changed: bool,
+    pub revision: Revision,
+}
+
+/// Replaces what an agent watches and produces. A family's name means all of its members.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Register {
+    pub agent: AgentName,
+    #[serde(default)]
+    pub watches: Vec<NodeName>,
+    #[serde(default)]
+    pub produces: Vec<NodeName>,
+    /// Sends every unanswered `redo` again, for an agent that has lost its place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resend: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Registered {
+    pub revision: Revision,
+    /// The agent's last notice before this registration. Read on after it.
+    pub seq: u64,
+}

@@ -1,0 +1,43 @@
+//! The files through which `mwa up` tells local clients how to connect.
+//!
+//! They hold secrets, so neither type implements `Debug`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub const DEFAULT_PORT: u16 = 8765;
+
+/// For the CLI and the operator.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AdminFile {
+    pub url: String,
+    pub token: String,
+    pub nats_url: String,
+    pub neo4j_url: String,
+    pub neo4j_http_url: String,
+    pub neo4j_user: String,
+    pub neo4j_password: String,
+}
+
+/// For agents.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ConnectionFile {
+    pub url: String,
+    pub token: String,
+    pub nats_url: String,
+}
+
+impl AdminFile {
+    pub const NAME: &str = "admin.json";
+}
+
+impl ConnectionFile {
+    pub const NAME: &str = "connection.json";
+}
+
+/// `MWA_DATA`, or else `mwa` in the user's local data folder.
+pub fn data_folder() -> Option<PathBuf> {
+    let chosen = std::env::var_os("MWA_DATA").filter(|path| !path.is_empty()).map(PathBuf::from);
+    chosen.or_else(|| Some(directories::BaseDirs::new()?.data_local_dir().join("mwa")))
+}

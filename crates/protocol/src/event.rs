@@ -1,0 +1,292 @@
+//! The log's format. An event records what was decided, so that replay decides nothing.
+//!
+//! A fact is identified by its node and revision: the steps of a transaction share a revision.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    AgentName, Claim, Code, Confidence, Digest, NodeName, Problem, Resolution, Revision, Status,
+    Time, UpdatePlan, Value, is_default,
+};
+
+/// The version of this format.
+pub const FORMAT: u32 = 1;
+
+/// One message on `mwa.<world>.log`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub format: u32,
+    pub events: Vec<Event>,
+}
+
+impl Commit {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            format: u32,
+        }
+        let parsed = serde_json::from_slice::<Self>(bytes);
+        let format = match &parsed {
+            Ok(commit) => commit.format,
+            Err(_) => serde_json::from_slice(bytes).map_or(FORMAT, |Envelope { format }| format),
+        };
+        let cause = match parsed {
+            _ if format != FORMAT => {
+                format!("it has format {format} and this mwa reads format {FORMAT}; upgrade mwa")
+            }
+            Ok(commit) => return Ok(commit),
+            // The parser's own message could quote a value.
+            Err(error) => format!("it is foreign or damaged at byte {}", error.column()),
+        };
+        Err(Problem::new(Code::Damaged, format!("a message in the log cannot be read: {cause}")))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub revision: Revision,
+    /// Never earlier than the event before.
+    pub time: Time,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    /// Always revision 1.
+    Created {
+        map: Value,
+    },
+    /// Closes the facts of the nodes that the new map lacks, and drops them from registrations.
+    MapChanged {
+        map: Value,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        voided: Vec<Revision>,
+    },
+    /// Replaces an agent's registration. A whole family appears under its declared name.
+    Registered {
+        agent: AgentName,
+        watches: Vec<NodeName>,
+        produces: Vec<NodeName>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        resend: bool,
+    },
+    Written(Written),
+    Judged(Box<Verdict>),
+    /// The producers of these nodes are sent a `redo`.
+    RedoRequested {
+        nodes: Vec<NodeName>,
+    },
+    RedoFailed {
+        agent: AgentName,
+        node: NodeName,
+        reason: String,
+    },
+    /// The chain through `node` has used up its laps.
+    ChainStopped {
+        node: NodeName,
+        cycle: Vec<NodeName>,
+    },
+    Resumed {
+        agent: AgentName,
+        node: NodeName,
+    },
+    /// Grants a claim, or renews the one with the same token.
+    Claimed {
+        claim: Claim,
+    },
+    Released {
+        token: Revision,
+        #[serde(default, skip_serializing_if = "is_default")]
+        expired: bool,
+    },
+}
+
+/// One write or retraction, or the steps of a transaction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Written {
+    pub agent: AgentName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// With an `id`: the request's content, to tell a retry from a reused `id`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Digest>,
+    pub episodes: Vec<Episode>,
+    /// The conflict whose verdict this write by `user` overturns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overturns: Option<Revision>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub effects: Effects,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    #[default]
+    Write,
+    Retraction,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Episode {
+    pub node: NodeName,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub action: Action,
+    /// Null for a retraction.
+    pub value: Value,
+    pub confidence: Confidence,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The node's own fact as the author saw it; absent for a blind write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saw: Option<Revision>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
+    /// Absent for "from the moment it applies".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub valid_from: Option<Time>,
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolution: Option<Box<Resolution>>,
+}
+
+impl Episode {
+    /// The value of the fact that this episode asserts, or would.
+    pub fn asserted(&self) -> &Value {
+        match &self.outcome {
+            Outcome::Applied { merged: Some(merged), .. } => merged,
+            _ => &self.value,
+        }
+    }
+}
+
+/// A fact that was read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    /// A node, or a family's bare name for all members that stood at `revision`.
+    pub node: NodeName,
+    /// 0 if it was unset. The event's own revision for another step of the same transaction.
+    pub revision: Revision,
+    /// The digest of what was read, given only if the node held something else by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outdated: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "snake_case")]
+pub enum Outcome {
+    /// The episode's fact stands, or for a retraction none does. Every earlier window on the node
+    /// ends by its `valid_from`; only `replaces` is affected, unless that is 0.
+    Applied {
+        replaces: Revision,
+        /// What stands instead of the written value, on a `merge` node.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        merged: Option<Value>,
+    },
+    /// The fact holds from `valid_from` to `valid_to` only, and cuts short the one that held then.
+    Backdated { valid_to: Time },
+    /// The author supports `fact`.
+    Agreed {
+        fact: Revision,
+        /// The fact now rests on this episode's inputs.
+        #[serde(default, skip_serializing_if = "is_default")]
+        refreshes: bool,
+    },
+    Rejected {
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        changed: Vec<NodeName>,
+    },
+    /// Opens `conflict`, if that is this revision, or joins it.
+    Contested {
+        conflict: Revision,
+        /// The challenger that it backs: itself, or an earlier episode with the same value.
+        rival: Revision,
+        /// The standing facts that it is up against, on its own node and on others.
+        against: Vec<FactRef>,
+        /// The conflict is with a person.
+        #[serde(default, skip_serializing_if = "is_default")]
+        escalated: bool,
+    },
+}
+
+impl Outcome {
+    /// The episode's status when it was logged. A verdict may change it.
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Applied { .. } | Self::Backdated { .. } => Status::Applied,
+            Self::Agreed { .. } => Status::Agreed,
+            Self::Rejected { .. } => Status::Rejected,
+            Self::Contested { escalated: false, .. } => Status::Contested,
+            Self::Contested { escalated: true, .. } => Status::EscalatedToHuman,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FactRef {
+    pub node: NodeName,
+    pub revision: Revision,
+}
+
+/// What else happens at the revision at which a fact changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Effects {
+    /// Facts on other nodes that a constraint retracts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retracted: Vec<Clash>,
+    /// Conflicts that end without a verdict. Their waiting episodes are rejected.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub voided: Vec<Revision>,
+    /// For each loser with something to redo.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub update_plans: BTreeMap<AgentName, UpdatePlan>,
+}
+
+/// A standing fact that breaks a constraint together with a new value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clash {
+    pub node: NodeName,
+    pub revision: Revision,
+    /// The node of the new value.
+    pub with: NodeName,
+    pub constraint: String,
+}
+
+/// A ruling on a conflict. With the decision `escalate`, its waiting episodes go to a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub conflict: Revision,
+    pub node: NodeName,
+    pub resolution: Resolution,
+    /// The winning rival, or the leader of an escalated conflict.
+    pub winner: Option<FactRef>,
+    /// With `apply_proposed`: the winning episode's fact stands, as by [`Outcome::Applied`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asserts: Option<Assertion>,
+    /// What the winner rests on from now, if not what its episode lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Vec<Input>>,
+    /// Waiting episodes that are now `applied`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub applied: Vec<Revision>,
+    /// Waiting episodes that are now `rejected`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<Revision>,
+    /// Episodes that the judge had not seen. They meet the winner in a new conflict, whose id is
+    /// this revision.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<Revision>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub effects: Effects,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assertion {
+    pub replaces: Revision,
+    pub valid_from: Time,
+}

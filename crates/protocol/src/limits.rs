@@ -1,0 +1,39 @@
+//! Sizes, depths and waits. They are the same on every transport.
+
+/// One value, as compact JSON.
+pub const VALUE_BYTES: usize = 256 * 1024;
+/// Lists and objects inside one another, in one value.
+pub const VALUE_DEPTH: usize = 64;
+/// A node name with its key, or a skill.
+pub const NODE_NAME_BYTES: usize = 1024;
+/// A world or agent name.
+pub const NAME_BYTES: usize = 64;
+pub const REASON_BYTES: usize = 8 * 1024;
+/// The `id` of a write or a claim.
+pub const ID_BYTES: usize = 256;
+/// How long a write `id` is remembered.
+pub const ID_LIFETIME_MS: u64 = 24 * 60 * 60 * 1000;
+/// A harness map, as compact JSON.
+pub const MAP_BYTES: usize = 1_000_000;
+/// One request as it is sent, white space included.
+pub const REQUEST_BYTES: usize = 4 * 1024 * 1024;
+/// One commit: a default NATS message, less room for headers.
+pub const COMMIT_BYTES: usize = 1_040_000;
+/// The values in one notice. Inputs past this are named in `omitted`.
+pub const NOTICE_BYTES: usize = 640 * 1024;
+/// A page of a list ends early once it holds this much.
+pub const PAGE_BYTES: usize = 8 * 1024 * 1024;
+/// Writes and retractions in one transaction.
+pub const TRANSACTION_STEPS: usize = 1000;
+/// Challengers in one conflict.
+pub const RIVALS: usize = 1000;
+/// Writes waiting in one conflict.
+pub const CONFLICT_EPISODES: usize = 10_000;
+pub const DEFAULT_PAGE: usize = 1000;
+pub const LONGEST_PAGE: usize = 10_000;
+/// How long a write waits for its verdict unless it says otherwise.
+pub const DEFAULT_WAIT_MS: u64 = 5000;
+/// Longer waits are cut to this.
+pub const LONGEST_WAIT_MS: u64 = 300_000;
+pub const DEFAULT_CLAIM_MS: u64 = 30_000;
+pub const LONGEST_CLAIM_MS: u64 = 24 * 60 * 60 * 1000;

@@ -1,0 +1,222 @@
+//! Values, and the digests by which they are compared.
+
+use std::{fmt, io, ops::Deref, sync::Arc};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde_json::Value as Json;
+use utoipa::{PartialSchema, ToSchema, openapi};
+use xxhash_rust::xxh3::xxh3_128;
+
+/// Any JSON, cheap to clone. Key order and `1` against `1.0` make no difference to equality.
+#[derive(Clone)]
+pub struct Value(Arc<Measured>);
+
+struct Measured {
+    json: Json,
+    digest: Digest,
+    bytes: usize,
+    depth: usize,
+}
+
+/// The identity of a value. Logs hold digests, so how they are computed must never change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest(u128);
+
+impl Digest {
+    /// Stands for an unset node, and for a family without members.
+    pub const UNSET: Self = Self(0);
+
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(xxh3_128(bytes))
+    }
+
+    /// Adds a member's value to the digest of its family, or takes it out again. The order in
+    /// which members come and go makes no difference.
+    pub fn toggle_member(self, member: &str, value: Self) -> Self {
+        if value == Self::UNSET {
+            return self;
+        }
+        Self(self.0 ^ xxh3_128(&[member.as_bytes(), &value.0.to_be_bytes()].concat()))
+    }
+}
+
+impl Value {
+    pub fn digest(&self) -> Digest {
+        self.0.digest
+    }
+
+    /// Its size as compact JSON.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes
+    }
+
+    /// How many lists and objects lie inside one another.
+    pub fn depth(&self) -> usize {
+        self.0.depth
+    }
+
+    pub fn json(&self) -> &Json {
+        &self.0.json
+    }
+}
+
+/// Appends a form that is the same for equal values, and returns the depth.
+fn canonical(json: &Json, out: &mut Vec<u8>) -> usize {
+    fn header(tag: u8, length: usize, out: &mut Vec<u8>) {
+        out.push(tag);
+        out.extend((length as u64).to_be_bytes());
+    }
+    fn text(text: &str, out: &mut Vec<u8>) {
+        header(b's', text.len(), out);
+        out.extend(text.as_bytes());
+    }
+    match json {
+        Json::Null => out.push(b'n'),
+        Json::Bool(truth) => out.push(if *truth { b't' } else { b'f' }),
+        Json::String(string) => text(string, out),
+        Json::Number(number) => {
+            let float = number.as_f64().unwrap_or_default();
+            let whole = (float.fract() == 0.0 && float.abs() < 1e20).then_some(float as i128);
+            let (tag, bits) = match number.as_i128().or(whole) {
+                Some(integer) => (b'i', integer),
+                None => (b'd', float.to_bits().into()),
+            };
+            out.push(tag);
+            out.extend(bits.to_be_bytes());
+        }
+        Json::Array(items) => {
+            header(b'l', items.len(), out);
+            return 1 + items.iter().map(|item| canonical(item, out)).max().unwrap_or(0);
+        }
+        Json::Object(fields) => {
+            header(b'o', fields.len(), out);
+            let mut sorted: Vec<_> = fields.iter().collect();
+            sorted.sort_unstable_by_key(|(key, _)| *key);
+            let depths = sorted.into_iter().map(|(key, item)| {
+                text(key, out);
+                canonical(item, out)
+            });
+            return 1 + depths.max().unwrap_or(0);
+        }
+    }
+    0
+}
+
+struct Counter(usize);
+
+impl io::Write for Counter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl From<Json> for Value {
+    fn from(json: Json) -> Self {
+        let mut counter = Counter(0);
+        serde_json::to_writer(&mut counter, &json).expect("counting cannot fail");
+        let mut form = Vec::with_capacity(counter.0 + 32);
+        let depth = canonical(&json, &mut form);
+        Self(Arc::new(Measured { digest: Digest::of(&form), bytes: counter.0, depth, json }))
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Json::from(text).into()
+    }
+}
+
+impl Default for Value {
+    fn default() -> Self {
+        Json::Null.into()
+    }
+}
+
+impl Deref for Value {
+    type Target = Json;
+
+    fn deref(&self) -> &Json {
+        self.json()
+    }
+}
+
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}
+
+impl Eq for Value {}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.json(), f)
+    }
+}
+
+impl fmt::Debug for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.json())
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Json::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl PartialSchema for Value {
+    fn schema() -> openapi::RefOr<openapi::Schema> {
+        let any = openapi::ObjectBuilder::new().schema_type(openapi::schema::SchemaType::AnyValue);
+        any.description(Some("Any JSON")).into()
+    }
+}
+
+impl ToSchema for Value {}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:x}", self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let hex = String::deserialize(deserializer)?;
+        u128::from_str_radix(&hex, 16).map(Self).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value(text: &str) -> Value {
+        serde_json::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn spelling_makes_no_difference() {
+        assert_eq!(value(r#"{"a":1,"b":[2.0,-0.0]}"#), value(r#"{"b":[2,0],"a":1e0}"#));
+    }
+
+    #[test]
+    fn lookalikes_differ() {
+        let texts =
+            ["1", "true", "\"1\"", "[1]", "1.5", "null", "9007199254740992", "9007199254740993"];
+        let digests: std::collections::BTreeSet<_> = texts.map(|text| value(text).digest()).into();
+        assert_eq!(digests.len(), texts.len());
+    }
+}

@@ -1,0 +1,213 @@
+//! What reads answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    AgentName, BasedOn, Confidence, NodeName, Notice, Resolution, Revision, Status, Time,
+    UpdatePlan, Value,
+    event::{Action, Event},
+    is_default,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Fact {
+    pub value: Value,
+    /// The episode that asserted it.
+    pub revision: Revision,
+    pub agent: AgentName,
+    pub confidence: Confidence,
+    pub reason: Option<String>,
+    /// The first hundred by name.
+    pub supporters: Vec<AgentName>,
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub inputs: BasedOn,
+    pub stale: bool,
+    /// From the node that changed down to this one. Lists give the nearest hundred steps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_path: Vec<NodeName>,
+    pub contested: bool,
+    pub valid_from: Time,
+    /// Exclusive; null while it stands.
+    pub valid_to: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Reading {
+    pub node: NodeName,
+    /// Null when the node is unset.
+    pub fact: Option<Fact>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct WorldView {
+    pub revision: Revision,
+    pub settled: bool,
+    /// Root causes first, at most a thousand. Empty for a past revision.
+    pub waiting: Vec<Waiting>,
+    pub facts: BTreeMap<NodeName, Fact>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+/// A node that keeps the world from settling.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Waiting {
+    pub node: NodeName,
+    pub cause: Cause,
+    /// The cause and the next step, in words.
+    pub detail: String,
+    /// Who can act. Empty for the arbiter and for nodes that wait on others.
+    pub agents: Vec<AgentName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict: Option<Revision>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cycle: Vec<NodeName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// A conflict is with the arbiter.
+    Arbiter,
+    /// A conflict is with a person.
+    Person,
+    Claimed,
+    /// A producer has yet to answer its `redo`.
+    Redo,
+    /// The producer failed, or its answer did not stand.
+    Failed,
+    /// A cycle used up its laps.
+    LapBudget,
+    /// An input changed and nobody produces the node.
+    NoProducer,
+    /// A parent or input has to be done first.
+    Upstream,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct History {
+    pub episodes: Vec<EpisodeView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct EpisodeView {
+    pub revision: Revision,
+    pub time: Time,
+    pub agent: AgentName,
+    pub action: Action,
+    /// Null for a retraction.
+    pub value: Value,
+    pub status: Status,
+    pub confidence: Confidence,
+    pub reason: Option<String>,
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub inputs: BasedOn,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub valid_from: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict: Option<Revision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolution: Option<Resolution>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Notices {
+    pub notices: Vec<Notice>,
+    /// The agent's latest `seq`.
+    pub seq: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Log {
+    #[schema(value_type = Vec<Object>)]
+    pub events: Vec<Event>,
+    /// The world's latest revision.
+    pub revision: Revision,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct MapView {
+    pub map: Value,
+    /// The revision that set this map, for `If-Match`.
+    pub revision: Revision,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Agents {
+    pub agents: Vec<AgentView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AgentView {
+    pub agent: AgentName,
+    pub watches: Vec<NodeName>,
+    pub produces: Vec<NodeName>,
+    /// Its latest notice.
+    pub seq: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    pub revision: Revision,
+    pub domain: Option<String>,
+    pub settled: bool,
+    pub facts: usize,
+    pub stale: usize,
+    pub open_conflicts: usize,
+    pub escalated_conflicts: usize,
+    pub claims: usize,
+    pub agents: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Routes {
+    /// The last revision that changed the map or a registration.
+    pub revision: Revision,
+    /// By declared name. Each watched node is among its own sources.
+    pub sources: BTreeMap<NodeName, BTreeSet<NodeName>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Impact {
+    pub node: NodeName,
+    /// Standing facts that would go stale, in the batches in which they would be redone.
+    pub stale: UpdatePlan,
+    /// Declared nodes downstream on the map.
+    pub downstream: Vec<NodeName>,
+    /// Agents that would get a `world_update`.
+    pub watchers: Vec<AgentName>,
+    /// Agents that might get a `redo`.
+    pub producers: Vec<AgentName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Why {
+    pub node: NodeName,
+    /// The node's fact, then what it rests on, nearest first and each once. Follow `inputs` to
+    /// make a tree. Empty when the node is unset.
+    pub steps: Vec<WhyStep>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub truncated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct WhyStep {
+    pub node: NodeName,
+    /// In its `inputs`, a family is spelt out member by member.
+    pub fact: Fact,
+    /// False when another fact, or none, has taken its place.
+    pub standing: bool,
+    /// The latest verdict in its favour.
+    pub verdict: Option<Resolution>,
+}
