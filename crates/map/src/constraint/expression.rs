@@ -1,0 +1,170 @@
+//! Compiles a CEL constraint: checks its names at load, and rewrites its tree so that evaluation
+//! can meter every read and mix whole numbers with fractions.
+
+use std::sync::{Arc, LazyLock};
+
+use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
+use cel::{Env, IdedExpr, ParseErrors};
+
+use super::Slots;
+use super::evaluation::{self, READ};
+use crate::error::Fault;
+use crate::load::Nodes;
+use crate::wording::{cause, quote};
+
+/// Parsing and evaluation both recurse, and must fit the 2 MiB stack of a worker thread.
+const DEEPEST_NESTING: u16 = 24;
+
+/// `matches` compiles its pattern on every call, which takes as long as many plain steps.
+const PATTERN_COST: u64 = 500;
+
+/// `node("any name")` reads a node whose name is not an identifier.
+const NODE_FUNCTION: &str = "node";
+
+pub(super) static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+
+#[derive(Debug)]
+pub(super) struct Expression {
+    pub(super) tree: IdedExpr,
+    /// The most that one turn of any of its loops can cost, apart from what it reads.
+    pub(super) turn_cost: u64,
+}
+
+impl Expression {
+    pub(super) fn compile(text: &str, nodes: &Nodes, slots: &mut Slots) -> Result<Self, Fault> {
+        let parser = ENVIRONMENT.parser().max_recursion_depth(DEEPEST_NESTING);
+        let mut tree = parser.parse(text).map_err(syntax_fault)?;
+        let mut rewriter = Rewriter { nodes, slots, loop_variables: Vec::new(), depth: 0, cost: 0 };
+        rewriter.visit(&mut tree)?;
+        if rewriter.slots.0.is_empty() {
+            let fix = "Use a node's name as a variable, or write node(\"its name\").";
+            return Err(Fault::new("the expression names no node", fix));
+        }
+        Ok(Self { tree, turn_cost: rewriter.cost })
+    }
+}
+
+fn syntax_fault(errors: ParseErrors) -> Fault {
+    let reasons =
+        errors.errors.iter().map(|error| format!(" at character {}: {}", error.pos.1, error.msg));
+    let reason = cause(reasons.take(1).collect::<String>());
+    let fix = "Write a CEL condition, like `spent <= budget && owner != \"\"`.";
+    Fault::new(format!("the expression doesn't compile{reason}"), fix)
+}
+
+struct Rewriter<'a> {
+    nodes: &'a Nodes,
+    slots: &'a mut Slots,
+    loop_variables: Vec<String>,
+    depth: u16,
+    cost: u64,
+}
+
+impl Rewriter<'_> {
+    fn visit(&mut self, tree: &mut IdedExpr) -> Result<(), Fault> {
+        if self.depth == DEEPEST_NESTING {
+            let message = format!("the expression nests more than {DEEPEST_NESTING} levels deep");
+            return Err(Fault::new(message, "Split it into several constraints."));
+        }
+        self.depth += 1;
+        self.cost += 1;
+        match &mut tree.expr {
+            Expr::Ident(name) => {
+                if let Some(variable) = self.variable(name)? {
+                    tree.expr = metered_read(variable);
+                }
+            }
+            Expr::Call(call) if call.func_name == NODE_FUNCTION && call.target.is_none() => {
+                tree.expr = metered_read(self.node_variable(node_argument(call)?)?);
+            }
+            Expr::Call(call) => self.visit_call(call)?,
+            Expr::Comprehension(comprehension) => self.visit_loop(comprehension)?,
+            Expr::Select(select) => self.visit(&mut select.operand)?,
+            Expr::List(list) => {
+                list.elements.iter_mut().try_for_each(|element| self.visit(element))?
+            }
+            Expr::Map(map) => {
+                for entry in &mut map.entries {
+                    if let EntryExpr::MapEntry(entry) = &mut entry.expr {
+                        self.visit(&mut entry.key)?;
+                        self.visit(&mut entry.value)?;
+                    }
+                }
+            }
+            Expr::Literal(_) => {}
+            Expr::Struct(_) | Expr::Unspecified => {
+                let fix = "Values are JSON: write a map, like {\"key\": 1}.";
+                return Err(Fault::new("the expression builds a message type", fix));
+            }
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    /// The variable to read for an identifier, unless it is a type or a loop's own accumulator.
+    fn variable(&mut self, name: &str) -> Result<Option<String>, Fault> {
+        if self.loop_variables.iter().any(|variable| variable == name) {
+            return Ok(Some(name.to_owned()));
+        }
+        let is_type =
+            self.nodes.named(name).is_none() && ENVIRONMENT.types().find_type(name).is_some();
+        if is_type || is_accumulator(name) {
+            return Ok(None);
+        }
+        self.node_variable(name).map(Some)
+    }
+
+    fn node_variable(&mut self, name: &str) -> Result<String, Fault> {
+        Ok(evaluation::slot_variable(self.slots.of(self.nodes.declared(name)?)))
+    }
+
+    fn visit_call(&mut self, call: &mut CallExpr) -> Result<(), Fault> {
+        let is_operator = !call.func_name.chars().all(|c| c.is_alphanumeric() || "_.".contains(c));
+        if !is_operator && ENVIRONMENT.function(&call.func_name).is_none() {
+            let fix = "Use CEL's standard functions, such as size, contains, startsWith, \
+                       matches, has, all and exists.";
+            return Err(Fault::new(format!("unknown function {}", quote(&call.func_name)), fix));
+        }
+        if call.func_name == "matches" {
+            self.cost += PATTERN_COST;
+        }
+        // The library appends to an accumulator in place, which a function of ours could not.
+        let accumulates = matches!(
+            call.args.first(),
+            Some(IdedExpr { expr: Expr::Ident(name), .. }) if is_accumulator(name)
+        );
+        if let Some(function) =
+            evaluation::arithmetic_function(&call.func_name).filter(|_| !accumulates)
+        {
+            function.clone_into(&mut call.func_name);
+        }
+        let mut operands = call.target.as_deref_mut().into_iter().chain(&mut call.args);
+        operands.try_for_each(|operand| self.visit(operand))
+    }
+
+    fn visit_loop(&mut self, comprehension: &mut ComprehensionExpr) -> Result<(), Fault> {
+        // Its other parts are the macro's own, and mention only the accumulator.
+        self.visit(&mut comprehension.iter_range)?;
+        self.loop_variables.push(comprehension.iter_var.clone());
+        self.visit(&mut comprehension.loop_step)?;
+        self.loop_variables.pop();
+        Ok(())
+    }
+}
+
+/// Macros name their accumulators so that no expression can.
+fn is_accumulator(name: &str) -> bool {
+    name.starts_with('@')
+}
+
+fn node_argument(call: &CallExpr) -> Result<&str, Fault> {
+    match call.args.as_slice() {
+        [IdedExpr { expr: Expr::Literal(LiteralValue::String(name)), .. }] => Ok(name.inner()),
+        _ => Err(Fault::new("node() takes one name in quotes", "Write node(\"release date\").")),
+    }
+}
+
+fn metered_read(variable: String) -> Expr {
+    let args = vec![IdedExpr { id: 0, expr: Expr::Ident(variable) }];
+    Expr::Call(CallExpr { func_name: READ.to_owned(), target: None, args })
+}

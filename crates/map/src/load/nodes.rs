@@ -1,0 +1,216 @@
+//! Reads a map's `nodes` into declarations joined by their edges, and looks them up by name.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use itertools::Itertools;
+use mwa_protocol::{AgentName, NodeName};
+use petgraph::graph::{DiGraph, NodeIndex};
+use smol_str::SmolStr;
+
+use super::field::{Faults, Field};
+use super::order::components_in_order;
+use super::settings::{agent_name, read_strategy};
+use crate::declaration::{Declaration, DeclarationId, Impact, Strategy};
+use crate::error::Fault;
+use crate::schema::Schema;
+use crate::wording::{closest, did_you_mean, one_of, quote};
+
+const KEYS: [&str; 8] =
+    ["impact", "affects", "order", "description", "schema", "strategy", "writers", "guidance"];
+const LARGEST_ORDER: i64 = 999_999_999;
+
+#[derive(Debug)]
+pub(crate) struct Nodes {
+    pub(crate) declarations: Vec<Declaration>,
+    /// A node's index is its [`DeclarationId`].
+    pub(crate) graph: DiGraph<(), ()>,
+    by_base: HashMap<SmolStr, DeclarationId>,
+    /// Only sentences need it. `None` marks a spelling that several nodes share.
+    by_loose_base: OnceLock<HashMap<String, Option<DeclarationId>>>,
+}
+
+impl Nodes {
+    pub(super) fn read(root: &Field<'_>, default_strategy: Strategy, faults: &mut Faults) -> Self {
+        let mut declared = Vec::new();
+        let mut names = HashMap::new();
+        for (name, field) in read_entries(root, faults) {
+            let name =
+                faults.attempt(&field, |_| claim_name(name, &mut names).map_err(Fault::on_key));
+            if let Some(name) = name {
+                declared.push((read_declaration(name, &field, default_strategy, faults), field));
+            }
+        }
+        declared.sort_by(|(a, _), (b, _)| (a.order, &a.name).cmp(&(b.order, &b.name)));
+        let (declarations, fields): (_, Vec<_>) = declared.into_iter().unzip();
+
+        let mut nodes = Self::unconnected(declarations);
+        for (parent, field) in fields.iter().enumerate() {
+            for target in field.list("affects", faults) {
+                let child = faults.attempt(&target, |target| nodes.declared(target.text()?));
+                // A node is never its own input, so an edge to itself has nothing to say.
+                if let Some(child) = child.filter(|child| child.0 != parent) {
+                    nodes.graph.add_edge(NodeIndex::new(parent), NodeIndex::new(child.0), ());
+                }
+            }
+        }
+        nodes.into_dependency_order()
+    }
+
+    fn unconnected(declarations: Vec<Declaration>) -> Self {
+        let mut graph = DiGraph::default();
+        let by_base = declarations
+            .iter()
+            .map(|declaration| {
+                (declaration.base.clone(), DeclarationId(graph.add_node(()).index()))
+            })
+            .collect();
+        Self { declarations, graph, by_base, by_loose_base: OnceLock::new() }
+    }
+
+    fn into_dependency_order(mut self) -> Self {
+        let mut positions = vec![0; self.declarations.len()];
+        let mut first = 0;
+        for members in components_in_order(&self.graph) {
+            for (offset, member) in members.iter().enumerate() {
+                positions[member.index()] = first + offset;
+                self.declarations[member.index()].cycle = (members.len() > 1).then_some(first);
+            }
+            first += members.len();
+        }
+        let placed =
+            positions.iter().zip(self.declarations).sorted_by_key(|(position, _)| **position);
+        let mut ordered = Self::unconnected(placed.map(|(_, declaration)| declaration).collect());
+
+        let edges = self.graph.raw_edges().iter();
+        let edges =
+            edges.map(|edge| [edge.source(), edge.target()].map(|end| positions[end.index()]));
+        for [parent, child] in edges.sorted_unstable().dedup() {
+            ordered.graph.add_edge(NodeIndex::new(parent), NodeIndex::new(child), ());
+            ordered.declarations[parent].children.push(DeclarationId(child));
+            ordered.declarations[child].parents.push(DeclarationId(parent));
+        }
+        ordered
+    }
+
+    pub(crate) fn named(&self, base: &str) -> Option<DeclarationId> {
+        self.by_base.get(base).copied()
+    }
+
+    /// What the map itself means by a name: a plain node, or a whole family.
+    pub(crate) fn declared(&self, written: &str) -> Result<DeclarationId, Fault> {
+        self.declared_by(written, |base| self.named(base), |a, b| a == b)
+    }
+
+    /// [`Self::declared`], in any letter case and spacing, as long as only one node fits.
+    pub(crate) fn declared_loosely(&self, written: &str) -> Result<DeclarationId, Fault> {
+        let find =
+            |base: &str| self.named(base).or_else(|| *self.loose_index().get(&loosen(base))?);
+        self.declared_by(written, find, |a, b| loosen(a) == loosen(b))
+    }
+
+    fn loose_index(&self) -> &HashMap<String, Option<DeclarationId>> {
+        self.by_loose_base.get_or_init(|| {
+            let mut index = HashMap::new();
+            for (base, &id) in &self.by_base {
+                index.entry(loosen(base)).and_modify(|only| *only = None).or_insert(Some(id));
+            }
+            index
+        })
+    }
+
+    fn declared_by(
+        &self,
+        written: &str,
+        find: impl Fn(&str) -> Option<DeclarationId>,
+        same: fn(&str, &str) -> bool,
+    ) -> Result<DeclarationId, Fault> {
+        let unknown = |fix| Fault::new(format!("the map declares no node {}", quote(written)), fix);
+        let name = NodeName::new(written).map_err(|_| unknown(self.choices(written)))?;
+        let (base, key) = name.split();
+        let id = find(base).ok_or_else(|| unknown(self.choices(base)))?;
+        let declared = self.declarations[id.0].name.as_str();
+        if key.is_some() && !same(declared, name.as_str()) {
+            let fix = format!("Write {}: a map can't single out one member.", quote(declared));
+            return Err(unknown(fix));
+        }
+        Ok(id)
+    }
+
+    /// The fix for a base name that isn't declared.
+    pub(crate) fn choices(&self, base: &str) -> String {
+        let guess = closest(base, self.declarations.iter().map(|known| known.base.as_str()));
+        match guess.and_then(|guess| self.named(guess)) {
+            Some(id) => did_you_mean(self.declarations[id.0].name.as_str()),
+            None => one_of(self.declarations.iter().map(|known| known.name.as_str())),
+        }
+    }
+}
+
+fn loosen(name: &str) -> String {
+    name.split_whitespace().join(" ").to_lowercase()
+}
+
+fn read_entries<'a>(root: &Field<'a>, faults: &mut Faults) -> Vec<(&'a str, Field<'a>)> {
+    let fix = "Declare at least one, like \"nodes\": {\"plan\": {\"impact\": \"high\"}}.";
+    let no_nodes = || Fault::new("the map declares no nodes", fix);
+    let Some(nodes) = root.get("nodes") else {
+        faults.add(no_nodes());
+        return Vec::new();
+    };
+    let entries = faults.attempt(&nodes, |nodes| match nodes.entries() {
+        Ok(entries) if entries.is_empty() => Err(no_nodes()),
+        entries => entries,
+    });
+    entries.unwrap_or_default()
+}
+
+/// `taken` maps each base name so far to the name that declared it.
+fn claim_name(written: &str, taken: &mut HashMap<SmolStr, NodeName>) -> Result<NodeName, Fault> {
+    let name =
+        NodeName::new(written).map_err(|problem| Fault::new(problem.detail, "Rename it."))?;
+    let (base, _) = name.split();
+    if let Some(earlier) = taken.insert(base.into(), name.clone()) {
+        let message = format!("{} is already declared as {}", quote(base), quote(earlier.as_str()));
+        return Err(Fault::new(message, "Merge the two entries, or rename one."));
+    }
+    Ok(name)
+}
+
+fn read_declaration(
+    name: NodeName,
+    field: &Field<'_>,
+    default_strategy: Strategy,
+    faults: &mut Faults,
+) -> Declaration {
+    field.expect_keys(&KEYS, faults);
+    let (base, key) = name.split();
+    Declaration {
+        base: base.into(),
+        family: key.is_some(),
+        impact: field
+            .read("impact", faults, |impact| impact.choice("impact", &Impact::ALL, Impact::as_str))
+            .unwrap_or(Impact::Medium),
+        order: field
+            .read("order", faults, |order| order.whole_number(-LARGEST_ORDER..=LARGEST_ORDER))
+            .unwrap_or(1),
+        description: field.read("description", faults, Field::prose).flatten().unwrap_or_default(),
+        guidance: field.read("guidance", faults, Field::prose).flatten(),
+        strategy: field.read("strategy", faults, read_strategy).unwrap_or(default_strategy),
+        writers: read_writers(field, faults),
+        schema: field.read("schema", faults, |schema| Schema::compile(schema.value)),
+        parents: Vec::new(),
+        children: Vec::new(),
+        constraints: Vec::new(),
+        cycle: None,
+        name,
+    }
+}
+
+fn read_writers(field: &Field<'_>, faults: &mut Faults) -> Option<Vec<AgentName>> {
+    field.get("writers")?;
+    let writers = field.list("writers", faults);
+    let names =
+        writers.iter().filter_map(|name| faults.attempt(name, |name| agent_name(name.text()?)));
+    Some(names.sorted().dedup().collect())
+}
