@@ -1,1 +1,49 @@
+//! The `mwa` binary: reads the command line, runs one command and reports how it ended.
 
+mod commands;
+pub mod exit;
+pub mod options;
+pub mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{commands::Command, exit::Exit, options::Shared};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// One shared world for a team of AI agents
+#[derive(Parser)]
+#[command(name = "mwa", version, max_term_width = 100)]
+#[command(after_help = "New here? `mwa demo` shows a team at work.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+pub fn main() -> ExitCode {
+    // With two providers compiled in, rustls panics unless one is chosen.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let Cli { command, shared } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(mistake) => {
+            // It quotes the arguments, which may hold anything.
+            output::note(mistake.render().to_string().trim_end());
+            return Exit::Invalid.into();
+        }
+    };
+    run(command, &shared).unwrap_or_else(|error| exit::report(&error, shared.json)).into()
+}
+
+fn run(command: Command, shared: &Shared) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command.run(shared));
+    // A thread that waits for standard input would keep a plain drop waiting too.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+    outcome
+}

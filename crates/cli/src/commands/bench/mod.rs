@@ -1,0 +1,16 @@
+//! `mwa bench`: measurements, a file for each.
+
+use crate::{exit::Exit, options::Shared};
+
+/// Measure MWA on this machine
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+super::commands! {}
+
+pub async fn run(args: Args, shared: &Shared) -> anyhow::Result<Exit> {
+    args.command.run(shared).await
+}

@@ -1,0 +1,47 @@
+//! The commands, a file for each. A command's module has its `Args`, whose doc comment is its help,
+//! and `async fn run(Args, &Shared) -> anyhow::Result<Exit>`.
+
+mod bench;
+mod completions;
+
+/// Makes the enum of a list of commands, in the order of the help, and its `run`.
+macro_rules! commands {
+    ($($(#[$attribute:meta])* $variant:ident => $module:ident,)*) => {
+        #[derive(clap::Subcommand)]
+        #[allow(clippy::large_enum_variant, reason = "a process makes one")]
+        pub enum Command {
+            $($(#[$attribute])* $variant($module::Args),)*
+        }
+
+        impl Command {
+            #[allow(unused_variables)]
+            pub async fn run(
+                self,
+                shared: &crate::options::Shared,
+            ) -> anyhow::Result<crate::exit::Exit> {
+                match self {
+                    $(Self::$variant(args) => Box::pin($module::run(args, shared)).await,)*
+                }
+            }
+        }
+    };
+}
+use commands;
+
+commands! {
+    // Running a server.
+
+    // Maps and worlds.
+
+    // Facts.
+
+    // Conflicts and work.
+
+    // Looking back.
+
+    // Agents and models.
+
+    // Tools.
+    Bench => bench,
+    Completions => completions,
+}

@@ -1,0 +1,47 @@
+//! The options that every command takes, and the server and world that they lead to.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Context;
+use mwa_client::{Client, Credential, Discovery, World};
+use mwa_protocol::{WorldName, connection};
+
+/// Long enough for a hiccup, short enough for a person who forgot to start the server.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// The world [default: MWA_WORLD, else that of mwa.toml, else the only one]
+    #[arg(long, short, global = true, value_name = "NAME")]
+    pub world: Option<WorldName>,
+    /// Print JSON instead of text
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// The data folder of `mwa up` [default: MWA_DATA, else your own]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// The server, with its token in MWA_TOKEN [default: MWA_URL, else the local `mwa up`]
+    #[arg(long, global = true)]
+    pub url: Option<String>,
+}
+
+impl Shared {
+    pub fn data_folder(&self) -> anyhow::Result<PathBuf> {
+        let folder = self.data.clone().or_else(connection::data_folder);
+        folder.context("there is no home folder to keep data in; give --data or set MWA_DATA")
+    }
+
+    pub fn discovery(&self, credential: Credential) -> Discovery {
+        Discovery { url: self.url.clone(), token: None, data: self.data.clone(), credential }
+    }
+
+    /// The server, with the admin's rights unless `MWA_TOKEN` gives others.
+    pub fn client(&self) -> anyhow::Result<Client> {
+        Ok(self.discovery(Credential::Admin).connect()?.with_patience(PATIENCE))
+    }
+
+    pub async fn world(&self) -> anyhow::Result<World> {
+        Ok(self.client()?.find_world(self.world.clone(), None).await?)
+    }
+}

@@ -1,0 +1,202 @@
+//! Everything that the CLI prints goes through here, so that text from a world stays text: no
+//! control code or bidirectional override in it reaches the terminal.
+
+use std::{
+    fmt::{self, Display, Write as _},
+    io::{self, Write as _},
+};
+
+use anyhow::Result;
+use comfy_table::{Attribute, Cell, ContentArrangement, presets};
+use console::Style;
+use itertools::Itertools;
+use mwa_protocol::Value;
+use serde::Serialize;
+
+/// The reader has left, as `head` does. The command ends quietly.
+#[derive(Debug, thiserror::Error)]
+#[error("the output is closed")]
+pub struct Closed;
+
+/// Replaces each character that `picks` with its JSON escape.
+fn escape(text: &str, picks: impl Fn(char) -> bool) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            _ if !picks(character) => escaped.push(character),
+            '\n' => escaped.push_str("\\n"),
+            '\t' => escaped.push_str("\\t"),
+            _ => _ = write!(escaped, "\\u{:04x}", u32::from(character)),
+        }
+    }
+    escaped
+}
+
+fn steers_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text that is safe to show, on one line.
+pub fn clean(text: impl Display) -> String {
+    escape(&text.to_string(), steers_terminal)
+}
+
+/// Text that is safe to show, with its lines and tabs kept.
+fn clean_lines(text: impl Display) -> String {
+    escape(&text.to_string(), |c| steers_terminal(c) && !matches!(c, '\n' | '\t'))
+}
+
+/// A value as compact JSON, cut to about `width` columns.
+pub fn brief(value: &Value, width: usize) -> String {
+    console::truncate_str(&clean(value), width, "…").into_owned()
+}
+
+/// `1 fact`, `2 facts`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The name that an enum's variant has in JSON.
+pub fn word(variant: impl Serialize) -> String {
+    let json = serde_json::to_value(variant).unwrap_or_default();
+    json.as_str().unwrap_or_default().to_owned()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Strong,
+    Faint,
+    Name,
+    Good,
+    Warning,
+    Bad,
+}
+
+impl Tone {
+    fn style(self) -> Style {
+        match self {
+            Self::Plain => Style::new(),
+            Self::Strong => Style::new().bold(),
+            Self::Faint => Style::new().dim(),
+            Self::Name => Style::new().cyan(),
+            Self::Good => Style::new().green(),
+            Self::Warning => Style::new().yellow(),
+            Self::Bad => Style::new().red(),
+        }
+    }
+}
+
+/// One line of cleaned text, in colour on a terminal that wants it.
+#[derive(Clone, Debug, Default)]
+pub struct Line(String);
+
+impl Line {
+    pub fn new(tone: Tone, text: impl Display) -> Self {
+        Self::default().then(tone, text)
+    }
+
+    pub fn then(mut self, tone: Tone, text: impl Display) -> Self {
+        let _ = write!(self.0, "{}", tone.style().apply_to(clean(text)));
+        self
+    }
+
+    pub fn plain(self, text: impl Display) -> Self {
+        self.then(Tone::Plain, text)
+    }
+
+    pub fn join(mut self, other: &Self) -> Self {
+        self.0.push_str(&other.0);
+        self
+    }
+
+    pub fn print(&self) -> Result<()> {
+        print(&self.0)
+    }
+}
+
+impl Display for Line {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+fn print(safe: &str) -> Result<()> {
+    writeln!(io::stdout().lock(), "{safe}").map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Closed.into(),
+        _ => anyhow::Error::new(error).context("cannot write the output"),
+    })
+}
+
+/// Prints one line. A line break in `text` is shown as `\n`.
+pub fn line(text: impl Display) -> Result<()> {
+    print(&clean(text))
+}
+
+/// Prints text of several lines.
+pub fn text(text: impl Display) -> Result<()> {
+    print(&clean_lines(text))
+}
+
+/// Prints to standard error: progress, hints and anything else that is not the result.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", clean_lines(text));
+}
+
+pub(crate) fn error(detail: &str, items: &[String]) {
+    let label = Tone::Bad.style().bold().for_stderr().apply_to("error:");
+    let items = items.iter().map(|item| format!("\n  - {}", clean(item))).join("");
+    let _ = writeln!(io::stderr(), "{label} {}{items}", clean_lines(detail));
+}
+
+/// Prints indented JSON. Cleaning leaves its meaning as it was.
+pub fn json(value: &impl Serialize) -> Result<()> {
+    text(serde_json::to_string_pretty(value)?)
+}
+
+/// Prints JSON on one line, for streams.
+pub fn json_line(value: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string(value)?)
+}
+
+/// Prints rows under a header, wrapped to the terminal's width.
+pub fn table<R: IntoIterator<Item: Display>>(
+    header: impl IntoIterator<Item: Display>,
+    rows: impl IntoIterator<Item = R>,
+) -> Result<()> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    if !console::colors_enabled() {
+        table.force_no_tty();
+    }
+    if let Some((_, columns)) = console::Term::stdout().size_checked() {
+        table.set_width(columns);
+    }
+    let title = |text| Cell::new(clean(text)).add_attribute(Attribute::Bold);
+    table.set_header(header.into_iter().map(title));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(clean)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    print(&table.trim_fmt())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &str = "a\u{1b}[2J\u{9b}1m\u{7f}\r\n\u{202e}é";
+
+    #[test]
+    fn control_codes_and_overrides_are_spelt_out() {
+        assert_eq!(clean(HOSTILE), r"a\u001b[2J\u009b1m\u007f\u000d\n\u202eé");
+    }
+
+    #[test]
+    fn cleaned_json_means_the_same() {
+        let value = serde_json::json!({ HOSTILE: [HOSTILE] });
+        let cleaned = clean_lines(serde_json::to_string_pretty(&value).unwrap());
+        assert!(!cleaned.contains(|c| c != '\n' && steers_terminal(c)));
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&cleaned).unwrap(), value);
+    }
+}

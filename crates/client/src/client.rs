@@ -1,0 +1,226 @@
+//! HTTP to one server: the token, time limits, retries and errors.
+
+use std::{error::Error as _, time::Duration};
+
+use backon::{ExponentialBuilder, Retryable};
+use mwa_protocol::{Operation, Problem, Request, Value, WorldName};
+use reqwest::{Method, RequestBuilder, header::HeaderValue, redirect};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::Instant;
+use url::Url;
+
+use crate::{Discovery, Error, Project, World, discovery};
+
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// On top of what a request asks to wait.
+pub(crate) const ANSWER_TIME: Duration = Duration::from_secs(60);
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A connection to a server. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    /// Marked as sensitive, which hides it from `Debug`.
+    pub(crate) authorization: HeaderValue,
+    pub(crate) patience: Duration,
+}
+
+impl Client {
+    /// The server of `MWA_URL` and `MWA_TOKEN`, or else the local `mwa up`, as an agent.
+    pub fn discover() -> Result<Self, Error> {
+        Discovery::default().connect()
+    }
+
+    pub fn new(url: &str, token: &str) -> Result<Self, Error> {
+        // With two providers compiled in, rustls picks none. An earlier choice stands.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let url = discovery::parse(url)?;
+        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+            .map_err(|_| Error::Setup("the token holds a character that no token has".into()))?;
+        authorization.set_sensitive(true);
+        let mut http = reqwest::Client::builder()
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIME);
+        if discovery::is_loopback(&url) {
+            http = http.no_proxy();
+        }
+        if url.scheme() == "http" {
+            // Loading the system's certificates would take longer than most commands do.
+            http = http.tls_certs_only([]);
+        }
+        let http = http.build().map_err(|error| Error::Setup(root_cause(&error)))?;
+        Ok(Self { http, url, authorization, patience: DEFAULT_PATIENCE })
+    }
+
+    /// How long to keep retrying while the server is away or busy. The default is 30 seconds.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// The server's address, without a closing slash.
+    pub fn url(&self) -> &str {
+        self.url.as_str().trim_end_matches('/')
+    }
+
+    pub fn world(&self, name: WorldName) -> World {
+        World::new(self.clone(), name)
+    }
+
+    /// The world named `explicit`, else that of `MWA_WORLD`, of the nearest `mwa.toml`, of the
+    /// map's `domain`, or the only one on the server.
+    pub async fn find_world(
+        &self,
+        explicit: Option<WorldName>,
+        map: Option<&Value>,
+    ) -> Result<World, Error> {
+        if let Some(name) = explicit.map_or_else(Project::chosen_world, |name| Ok(Some(name)))? {
+            return Ok(self.world(name));
+        }
+        let choose = "name one with --world or MWA_WORLD";
+        if let Some(domain) = map.and_then(|map| map["domain"].as_str()) {
+            return WorldName::new(domain).map(|name| self.world(name)).map_err(|problem| {
+                Error::Setup(format!("the map's domain cannot name a world ({problem}); {choose}"))
+            });
+        }
+        match self.worlds().await?.as_slice() {
+            [only] => Ok(self.world(only.clone())),
+            [] if map.is_some() => Err(Error::Setup(format!("the world has no name; {choose}"))),
+            [] => Err(Error::Setup("there is no world yet; make one with `mwa init`".into())),
+            all => {
+                let some: Vec<_> = all.iter().take(10).map(WorldName::as_str).collect();
+                let (count, some) = (all.len(), some.join(", "));
+                Err(Error::Setup(format!("there are {count} worlds; {choose}, such as {some}")))
+            }
+        }
+    }
+
+    pub async fn worlds(&self) -> Result<Vec<WorldName>, Error> {
+        #[derive(Deserialize)]
+        struct Page {
+            worlds: Vec<WorldName>,
+            next: Option<String>,
+        }
+        let mut page: Page = self.get("/v1/worlds").await?;
+        let mut worlds = page.worlds;
+        while let Some(cursor) = page.next {
+            page = self
+                .send(self.route(Method::GET, "/v1/worlds").query(&[("cursor", cursor)]))
+                .await?;
+            worlds.append(&mut page.worlds);
+        }
+        Ok(worlds)
+    }
+
+    /// Runs one operation. A write, retraction, transaction or request for work that has no `id`
+    /// is given one, so that it happens once however often it has to be sent.
+    pub async fn call<R: Request>(
+        &self,
+        world: &WorldName,
+        request: R,
+    ) -> Result<R::Answer, Error> {
+        let mut operation = request.into();
+        let repeatable = make_repeatable(&mut operation);
+        let request = self
+            .route(Method::POST, &format!("/v1/worlds/{world}/call"))
+            .timeout(ANSWER_TIME + Duration::from_millis(operation.wait_ms()))
+            .json(&operation);
+        self.exchange(request, repeatable).await
+    }
+
+    /// Starts a request to any route, such as `/v1/tokens`. Finish it with [`Client::send`].
+    pub fn route(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http
+            .request(method, format!("{}{path}", self.url()))
+            .header(reqwest::header::AUTHORIZATION, self.authorization.clone())
+            .timeout(ANSWER_TIME)
+    }
+
+    /// Sends a request and reads its JSON. An empty answer reads as `null`.
+    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+        let built = request.try_clone().and_then(|copy| copy.build().ok());
+        self.exchange(request, built.is_some_and(|built| built.method().is_safe())).await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.send(self.route(Method::GET, path)).await
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+        repeatable: bool,
+    ) -> Result<T, Error> {
+        let attempt = || async {
+            let unsendable = || Error::Setup("the request cannot be sent as it is".into());
+            self.attempt(request.try_clone().ok_or_else(unsendable)?).await
+        };
+        let mut first_failure = None;
+        let worth_retrying = |error: &Error| {
+            (error.is_unseen() || repeatable && error.is_transient())
+                && first_failure.get_or_insert_with(Instant::now).elapsed() < self.patience
+        };
+        attempt.retry(backoff()).when(worth_retrying).await
+    }
+
+    async fn attempt<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+        let lost = |error: reqwest::Error| {
+            let (url, cause) = (self.url().to_owned(), root_cause(&error));
+            if error.is_connect() {
+                Error::Unreachable { url, cause }
+            } else {
+                Error::Interrupted { url, cause }
+            }
+        };
+        let response = request.send().await.map_err(lost)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(lost)?;
+        if !status.is_success() {
+            return Err(self.refusal(status, &body));
+        }
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+            .map_err(|error| Error::Foreign { url: self.url().into(), cause: error.to_string() })
+    }
+
+    pub(crate) fn refusal(&self, status: reqwest::StatusCode, body: &[u8]) -> Error {
+        let (url, cause) = (self.url().to_owned(), format!("HTTP {status}"));
+        match serde_json::from_slice::<Problem>(body) {
+            Ok(problem) => problem.into(),
+            // What a gateway says while the server behind it restarts.
+            Err(_) if matches!(status.as_u16(), 502..=504) => Error::Interrupted { url, cause },
+            Err(_) => Error::Foreign { url, cause },
+        }
+    }
+}
+
+/// The pauses between attempts. The caller sets the bound.
+pub(crate) fn backoff() -> ExponentialBuilder {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(25))
+        .with_max_delay(Duration::from_secs(1))
+        .with_jitter()
+        .without_max_times()
+}
+
+pub(crate) fn fresh_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// Whether the operation can be sent again when nobody knows if it was carried out.
+fn make_repeatable(operation: &mut Operation) -> bool {
+    let id = match operation {
+        Operation::Write(write) => &mut write.id,
+        Operation::Retract(retraction) => &mut retraction.id,
+        Operation::Transact(transaction) => &mut transaction.id,
+        Operation::NextWork(request) => &mut request.id,
+        Operation::Resolve(_) | Operation::ApplyMap(_) => return false,
+        _ => return true,
+    };
+    id.get_or_insert_with(fresh_id);
+    true
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    let sources = std::iter::successors(error.source(), |&source| source.source());
+    sources.last().unwrap_or(error).to_string()
+}

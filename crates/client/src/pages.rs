@@ -1,0 +1,52 @@
+//! Requests whose answers come a page at a time.
+
+use mwa_protocol::{
+    GetAgents, GetClaims, GetConflicts, GetHistory, GetLog, GetNotices, GetWorld, Request,
+};
+
+/// A request that [`World::all`](crate::World::all) can read to its end.
+pub trait Paged: Request + Clone {
+    /// Asks for what follows `so_far`. False if nothing does.
+    fn turn_page(&mut self, so_far: &Self::Answer) -> bool;
+
+    fn append(so_far: &mut Self::Answer, page: Self::Answer);
+}
+
+macro_rules! paged {
+    ($($request:ident => $list:ident),+) => {$(
+        impl Paged for $request {
+            fn turn_page(&mut self, so_far: &Self::Answer) -> bool {
+                self.cursor.clone_from(&so_far.next);
+                self.cursor.is_some()
+            }
+
+            fn append(so_far: &mut Self::Answer, page: Self::Answer) {
+                so_far.$list.extend(page.$list);
+                so_far.next = page.next;
+            }
+        }
+    )+};
+}
+
+paged!(
+    GetAgents => agents,
+    GetClaims => claims,
+    GetConflicts => conflicts,
+    GetHistory => episodes,
+    GetLog => events,
+    GetNotices => notices
+);
+
+/// Later pages are read at the first one's revision, so that the facts belong together.
+impl Paged for GetWorld {
+    fn turn_page(&mut self, so_far: &Self::Answer) -> bool {
+        self.at = Some(so_far.revision);
+        self.cursor.clone_from(&so_far.next);
+        self.cursor.is_some()
+    }
+
+    fn append(so_far: &mut Self::Answer, page: Self::Answer) {
+        so_far.facts.extend(page.facts);
+        so_far.next = page.next;
+    }
+}

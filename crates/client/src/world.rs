@@ -1,0 +1,45 @@
+//! A client bound to one world.
+
+use mwa_protocol::{Request, WorldName};
+
+use crate::{Client, Error, Paged};
+
+/// One world on one server. Clones share the connection.
+#[derive(Clone, Debug)]
+pub struct World {
+    client: Client,
+    name: WorldName,
+}
+
+impl World {
+    pub(crate) fn new(client: Client, name: WorldName) -> Self {
+        Self { client, name }
+    }
+
+    pub fn name(&self) -> &WorldName {
+        &self.name
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The path of one of the world's routes, for [`Client::route`]: `world.path("/status")`.
+    pub fn path(&self, rest: &str) -> String {
+        format!("/v1/worlds/{}{rest}", self.name)
+    }
+
+    /// Runs one operation, as [`Client::call`] does.
+    pub async fn call<R: Request>(&self, request: R) -> Result<R::Answer, Error> {
+        self.client.call(&self.name, request).await
+    }
+
+    /// Reads a list to its end.
+    pub async fn all<R: Paged>(&self, mut request: R) -> Result<R::Answer, Error> {
+        let mut whole = self.call(request.clone()).await?;
+        while request.turn_page(&whole) {
+            R::append(&mut whole, self.call(request.clone()).await?);
+        }
+        Ok(whole)
+    }
+}
