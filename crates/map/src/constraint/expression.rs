@@ -2,9 +2,10 @@
 //! can meter every read and mix whole numbers with fractions.
 
 use std::sync::{Arc, LazyLock};
+use std::thread;
 
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
-use cel::{Env, IdedExpr, ParseErrors};
+use cel::{Env, IdedExpr};
 
 use super::Slots;
 use super::evaluation::{self, READ};
@@ -12,8 +13,11 @@ use crate::error::Fault;
 use crate::load::Nodes;
 use crate::wording::{cause, quote};
 
-/// Parsing and evaluation both recurse, and must fit the 2 MiB stack of a worker thread.
+/// Evaluation recurses, and must fit the 2 MiB stack of a worker thread.
 const DEEPEST_NESTING: u16 = 24;
+
+/// Unoptimised, the parser takes about 150 KiB for each level, more than a worker thread has.
+const PARSER_STACK_BYTES: usize = 16 * 1024 * 1024;
 
 /// `matches` compiles its pattern on every call, which takes as long as many plain steps.
 const PATTERN_COST: u64 = 500;
@@ -32,8 +36,7 @@ pub(super) struct Expression {
 
 impl Expression {
     pub(super) fn compile(text: &str, nodes: &Nodes, slots: &mut Slots) -> Result<Self, Fault> {
-        let parser = ENVIRONMENT.parser().max_recursion_depth(DEEPEST_NESTING);
-        let mut tree = parser.parse(text).map_err(syntax_fault)?;
+        let mut tree = parse(text)?;
         let mut rewriter = Rewriter { nodes, slots, loop_variables: Vec::new(), depth: 0, cost: 0 };
         rewriter.visit(&mut tree)?;
         if rewriter.slots.0.is_empty() {
@@ -44,12 +47,29 @@ impl Expression {
     }
 }
 
-fn syntax_fault(errors: ParseErrors) -> Fault {
-    let reasons =
-        errors.errors.iter().map(|error| format!(" at character {}: {}", error.pos.1, error.msg));
-    let reason = cause(reasons.take(1).collect::<String>());
-    let fix = "Write a CEL condition, like `spent <= budget && owner != \"\"`.";
-    Fault::new(format!("the expression doesn't compile{reason}"), fix)
+fn parse(text: &str) -> Result<IdedExpr, Fault> {
+    let parse = || ENVIRONMENT.parser().max_recursion_depth(DEEPEST_NESTING).parse(text);
+    let parsed = thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+        parser.spawn_scoped(scope, parse).expect("the system can start a thread").join()
+    });
+    let first_error = match parsed.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+        Ok(tree) => return Ok(tree),
+        Err(failure) => failure.errors.into_iter().next(),
+    };
+    let reason = match first_error {
+        // The library has no error kinds, and its words for this one are a debug dump.
+        Some(error) if error.msg.contains("Recursion limit") => return Err(too_deep()),
+        Some(error) => format!(" at character {}: {}", error.pos.1, cause(error.msg)),
+        None => String::new(),
+    };
+    let fix = "Write a CEL condition, like `spent <= budget && owner != 'nobody'`.";
+    Err(Fault::new(format!("the expression doesn't compile{reason}"), fix))
+}
+
+fn too_deep() -> Fault {
+    let message = format!("the expression nests more than {DEEPEST_NESTING} levels deep");
+    Fault::new(message, "Split it into several constraints.")
 }
 
 struct Rewriter<'a> {
@@ -63,8 +83,7 @@ struct Rewriter<'a> {
 impl Rewriter<'_> {
     fn visit(&mut self, tree: &mut IdedExpr) -> Result<(), Fault> {
         if self.depth == DEEPEST_NESTING {
-            let message = format!("the expression nests more than {DEEPEST_NESTING} levels deep");
-            return Err(Fault::new(message, "Split it into several constraints."));
+            return Err(too_deep());
         }
         self.depth += 1;
         self.cost += 1;
