@@ -1,1 +1,3 @@
+//! The rules of a world: no IO, clock or randomness.
 
+pub mod scoring;
