@@ -22,6 +22,37 @@ pub enum Error {
     #[error("another process still holds {}; stop it and try again", .0.display())]
     StillLocked(PathBuf),
 
+    #[error(
+        "another `mwa up` (process {process}) is using {}; stop it, or choose another folder \
+         with --data",
+        folder.display()
+    )]
+    FolderInUse { folder: PathBuf, process: String },
+
+    #[error(
+        "port {0} is already in use; stop the program that has it, or choose another with \
+         --port (0 takes a free one)"
+    )]
+    PortInUse(u16),
+
+    #[error("cannot listen on port {port}: {cause}; choose another with --port")]
+    PortRefused { port: u16, cause: io::Error },
+
+    #[error(
+        "MWA needs NATS. Install one of these and try again: nats-server {oldest} or later \
+         (https://nats.io/download), Go (https://go.dev/dl), or Docker with Compose, running. \
+         No such nats-server is on PATH, Docker does not answer, and {0}",
+        oldest = crate::nats::OLDEST_VERSION
+    )]
+    NoNats(Box<Error>),
+
+    #[error(
+        "{} is damaged at line {line}; restore it, or delete it and the neo4j folder beside it \
+         to get new secrets (no fact is lost)",
+        path.display()
+    )]
+    DamagedSecrets { path: PathBuf, line: usize },
+
     #[error("no free port was found on 127.0.0.1")]
     NoFreePort,
 

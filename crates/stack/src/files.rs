@@ -29,11 +29,25 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     file.persist(path).map(drop).map_err(io::Error::from).context("write", path)
 }
 
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    let text =
+        serde_json::to_string_pretty(value).map_err(io::Error::from).context("write", path)?;
+    write(path, text + "\n")
+}
+
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<String>> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some).context("read", path),
+    }
+}
+
+/// Removes a file or a whole folder, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.context("remove", path),
     }
 }
 

@@ -46,9 +46,7 @@ pub async fn once(
     };
     if !installed.exists() {
         let partial = cache.join(format!("{name}.partial"));
-        if partial.exists() {
-            fs::remove_dir_all(&partial).context("remove", &partial)?;
-        }
+        files::remove(&partial)?;
         files::create_folder(&partial)?;
         let mut command = recipe(&partial)?;
         run(task, command.current_dir(&partial), cache.join(format!("{name}.log"))).await?;

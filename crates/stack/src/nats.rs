@@ -11,6 +11,7 @@ use crate::{Port, files, install};
 
 pub const VERSION: &str = "2.15.3";
 pub const OLDEST_VERSION: &str = "2.15";
+pub const PORT: u16 = 4222;
 
 // No agent's name holds a dot, so these never clash with a user whom the server vouches for.
 const ADMIN_USER: &str = "mwa.admin";
@@ -62,7 +63,7 @@ pub async fn install() -> Result<PathBuf> {
     Ok(folder.await?.join("nats-server"))
 }
 
-/// Writes `nats/nats.conf` under `folder` and gives the folder it is in, which also holds the log.
+/// Writes `nats/nats.conf` under `folder` and gives the folder it is in, which also holds the streams.
 /// Addresses and paths are left to the command line, so a container can use the same file.
 pub fn configure(folder: &Path, secrets: &Secrets) -> Result<PathBuf> {
     let Secrets { nats_admin_password, nats_agent_password, nats_issuer, .. } = secrets;
@@ -100,10 +101,15 @@ authorization {{
     Ok(home)
 }
 
-pub async fn service(folder: &Path, secrets: &Secrets, port: &Port) -> Result<Service> {
-    let mut command = Command::new(install().await?);
+pub async fn start(
+    program: &Path,
+    folder: &Path,
+    secrets: &Secrets,
+    port: &Port,
+) -> Result<Service> {
     let home = configure(folder, secrets)?;
+    let mut command = Command::new(program);
     command.arg("--config").arg(home.join("nats.conf")).arg("--store_dir").arg(home);
     command.args(["--addr", "127.0.0.1", "--port", &port.to_string()]);
-    Ok(Service::new("nats", command, Probe::Nats(port.address()), folder))
+    Service::start("nats", command, Probe::Nats(port.address()), folder).await
 }

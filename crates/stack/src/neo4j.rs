@@ -12,6 +12,8 @@ use crate::service::Service;
 use crate::{Port, files, install};
 
 pub const VERSION: &str = "5.26.30";
+pub const BOLT_PORT: u16 = 7687;
+pub const HTTP_PORT: u16 = 7474;
 const USER: &str = "neo4j";
 
 const JAVA_OPTIONS: [&str; 9] = [
@@ -37,7 +39,7 @@ const SETTINGS: [(&str, &str); 6] = [
 ];
 
 /// How to reach a Neo4j server.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Neo4jAccess {
     /// `bolt://HOST:PORT`.
     pub uri: String,
@@ -95,8 +97,14 @@ async fn java() -> Result<PathBuf> {
     Err(Error::MissingTool("Java 17 or later"))
 }
 
-/// Gives the folder whose `lib` holds the jars.
-async fn install() -> Result<PathBuf> {
+/// The start of a command that runs Neo4j: Java, in the folder whose `lib` holds the jars.
+pub async fn install() -> Result<Command> {
+    let mut command = Command::new(java().await?);
+    command.current_dir(jars().await?);
+    Ok(command)
+}
+
+async fn jars() -> Result<PathBuf> {
     let task = format!("Fetching Neo4j {VERSION} with Maven (first run only, 140 MB)");
     install::once(&install::cache()?, &format!("neo4j-{VERSION}"), &task, |folder| {
         let mut maven = Command::new(which::which("mvn").map_err(|_| Error::MissingTool("Maven"))?);
@@ -131,15 +139,20 @@ pub fn prepare_data(folder: &Path, secrets: &Secrets) -> Result<PathBuf> {
     Ok(data)
 }
 
-pub async fn service(
+/// Deletes the databases and keeps the first password.
+pub fn wipe(folder: &Path) -> Result<()> {
+    files::remove(&folder.join("neo4j/data/databases"))?;
+    files::remove(&folder.join("neo4j/data/transactions"))
+}
+
+/// `command` comes from [`install`].
+pub async fn start(
+    mut command: Command,
     folder: &Path,
     secrets: &Secrets,
     ports: &Neo4jPorts,
-    more_java_options: &[&str],
 ) -> Result<Service> {
-    let mut command = Command::new(java().await?);
-    command.current_dir(install().await?);
-    prepare_data(folder, secrets)?;
+    let data = prepare_data(folder, secrets)?;
 
     let mut configuration = String::from("# Written by mwa at every start.\n");
     for (name, value) in SETTINGS {
@@ -153,10 +166,19 @@ pub async fn service(
     let home = folder.join("neo4j");
     files::write(&home.join("conf/neo4j.conf"), configuration)?;
 
-    command.args(JAVA_OPTIONS).args(more_java_options);
+    command.args(JAVA_OPTIONS);
     command.args(["-cp", "lib/*", "org.neo4j.server.CommunityEntryPoint", "--console-mode"]);
     command.arg("--home-dir").arg(&home).arg("--config-dir").arg(home.join("conf"));
     // Java decodes file names by the locale, and under `C` cannot open a folder like `dữ liệu`.
     command.env("LC_ALL", "C.UTF-8");
-    Ok(Service::new("neo4j", command, ports.probe(), folder))
+
+    // A first start that was cut short leaves half-made stores, which hold nothing to recover.
+    let unfinished = home.join("first-start");
+    if unfinished.exists() || !data.join("databases").exists() {
+        files::write(&unfinished, "")?;
+        wipe(folder)?;
+    }
+    let service = Service::start("neo4j", command, ports.probe(), folder).await?;
+    files::remove(&unfinished)?;
+    Ok(service)
 }

@@ -1,8 +1,8 @@
 //! Loopback ports for services, which keep theirs across restarts.
 
-use std::fmt;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::Range;
+use std::{fmt, io};
 
 use crate::error::{Error, Result};
 
@@ -25,9 +25,13 @@ impl Port {
             .ok_or(Error::NoFreePort)
     }
 
-    pub(crate) fn exactly(number: u16) -> std::io::Result<Self> {
-        let marker = UdpSocket::bind((Ipv4Addr::LOCALHOST, number))?;
-        TcpListener::bind((Ipv4Addr::LOCALHOST, number))?;
+    pub(crate) fn exactly(number: u16) -> Result<Self> {
+        let explain = |cause: io::Error| match cause.kind() {
+            io::ErrorKind::AddrInUse => Error::PortInUse(number),
+            _ => Error::PortRefused { port: number, cause },
+        };
+        let marker = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).map_err(explain)?;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, number)).map_err(explain)?;
         Ok(Self { number, _marker: marker })
     }
 
@@ -37,8 +41,12 @@ impl Port {
 
     /// `127.0.0.1:PORT`.
     pub fn address(&self) -> String {
-        format!("{}:{self}", Ipv4Addr::LOCALHOST)
+        loopback(self.number)
     }
+}
+
+pub fn loopback(port: u16) -> String {
+    format!("{}:{port}", Ipv4Addr::LOCALHOST)
 }
 
 impl fmt::Display for Port {

@@ -1,7 +1,12 @@
 //! The secrets of one data folder. They are generated once and have no `Debug`, to stay out of logs.
 
+use std::path::Path;
+
 use nkeys::KeyPair;
 use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::files;
 
 #[derive(Serialize, Deserialize)]
 pub struct Secrets {
@@ -16,6 +21,19 @@ pub struct Secrets {
 }
 
 impl Secrets {
+    /// Those kept in `folder`, made at first use.
+    pub fn of(folder: &Path) -> Result<Self> {
+        let path = folder.join("secrets.json");
+        let Some(text) = files::read(&path)? else {
+            let secrets = Self::generate();
+            files::write_json(&path, &secrets)?;
+            return Ok(secrets);
+        };
+        // The parser's own message could quote a secret.
+        serde_json::from_str(&text)
+            .map_err(|error| Error::DamagedSecrets { path, line: error.line() })
+    }
+
     pub fn generate() -> Self {
         // Hexadecimal needs no escaping in a URL, a configuration file or a shell.
         let secret = || hex::encode(rand::random::<[u8; 24]>());

@@ -1,18 +1,25 @@
-//! A local server process that can be started, stopped and started again.
+//! A local server process that can be started, watched, stopped and started again.
 
+use std::convert::Infallible;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::error::{IoContext, Result};
 use crate::files;
 use crate::log::Log;
 use crate::probe::Probe;
 use crate::process::Process;
+use crate::progress::say;
 
 /// Every service is safe to kill, so a slow one is not waited for any longer.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Service {
     name: &'static str,
@@ -24,15 +31,22 @@ pub struct Service {
 }
 
 impl Service {
-    /// Its output goes to `logs/NAME.log` under `folder`, and its process id to `run/NAME.pid`.
-    pub fn new(name: &'static str, command: Command, probe: Probe, folder: &Path) -> Self {
+    /// Returns once the service answers. Its output goes to `logs/NAME.log` under `folder`, and
+    /// its process id to `run/NAME.pid`.
+    pub async fn start(
+        name: &'static str,
+        command: Command,
+        probe: Probe,
+        folder: &Path,
+    ) -> Result<Self> {
         let log = Log::new(folder.join(format!("logs/{name}.log")));
-        let pid_file = folder.join(format!("run/{name}.pid"));
-        Self { name, command, probe, log, pid_file, process: None }
+        let pid_file = pid_file(folder, name);
+        let mut service = Self { name, command, probe, log, pid_file, process: None };
+        service.restart().await?;
+        Ok(service)
     }
 
-    /// Returns once the service answers.
-    pub async fn start(&mut self) -> Result<()> {
+    pub async fn restart(&mut self) -> Result<()> {
         self.kill();
         let mut process = self.spawn().await?;
         let ready = self.probe.wait(|| process.exit_status().map(|end| end.to_string())).await;
@@ -55,6 +69,26 @@ impl Service {
         Ok(process)
     }
 
+    /// Restarts the service whenever it ends, pausing longer each time that it does not last.
+    pub async fn supervise(&mut self) -> Infallible {
+        let mut pause = Duration::ZERO;
+        loop {
+            if let Some(process) = &mut self.process {
+                let Some(end) = process.wait(LONGEST_PAUSE).await else {
+                    pause = Duration::ZERO;
+                    continue;
+                };
+                say(format_args!("{} ended ({end}); starting it again", self.name));
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            match self.restart().await {
+                Ok(()) => say(format_args!("{} is back", self.name)),
+                Err(error) => say(format_args!("{error}\nTrying again in {pause:?}")),
+            }
+        }
+    }
+
     pub async fn stop(&mut self) {
         if let Some(process) = self.process.take() {
             process.stop(STOP_PATIENCE).await;
@@ -64,4 +98,21 @@ impl Service {
     pub fn kill(&mut self) {
         self.process = None;
     }
+}
+
+fn pid_file(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("run/{name}.pid"))
+}
+
+/// Kills the service `name` if an earlier run on `folder` left it alive, and waits for its end.
+/// An unlocked pid file is history: its id may be anyone's by now.
+pub async fn kill_leftover(folder: &Path, name: &str) -> Result<()> {
+    let path = pid_file(folder, name);
+    if files::try_lock(&path)?.is_none() {
+        if let Some(id @ 2..) = files::read(&path)?.and_then(|text| text.parse().ok()) {
+            let _ = kill(Pid::from_raw(id), Signal::SIGKILL);
+        }
+        files::lock(&path, STOP_PATIENCE).await?;
+    }
+    Ok(())
 }

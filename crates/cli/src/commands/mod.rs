@@ -3,6 +3,8 @@
 
 mod bench;
 mod completions;
+mod container;
+mod up;
 
 /// Makes the enum of a list of commands, in the order of the help, and its `run`.
 macro_rules! commands {
@@ -30,6 +32,9 @@ use commands;
 
 commands! {
     // Running a server.
+    Up => up,
+    #[command(hide = true)]
+    Container => container,
 
     // Maps and worlds.
 

@@ -1,0 +1,37 @@
+//! `mwa container`: the steps that the compose file runs.
+
+use mwa_stack::container::{self, Published};
+
+use crate::{exit::Exit, options::Shared};
+
+/// Run a step of docker-compose.yml
+#[derive(clap::Args)]
+pub struct Args {
+    step: Step,
+    #[arg(long, env = "MWA_PORT")]
+    port: u16,
+    #[arg(long, env = "MWA_NATS_PORT")]
+    nats_port: u16,
+    #[arg(long, env = "MWA_BOLT_PORT")]
+    bolt_port: u16,
+    #[arg(long, env = "MWA_BROWSER_PORT")]
+    browser_port: u16,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum Step {
+    /// Generate the secrets and configure the services
+    Init,
+    /// Run the server with those secrets
+    Serve,
+}
+
+pub async fn run(args: Args, shared: &Shared) -> anyhow::Result<Exit> {
+    let Args { step, port: server, nats_port: nats, bolt_port: bolt, browser_port: browser } = args;
+    let (folder, ports) = (shared.data_folder()?, Published { server, nats, bolt, browser });
+    match step {
+        Step::Init => container::init(&folder, &ports)?,
+        Step::Serve => match container::serve(&folder, &ports)? {},
+    }
+    Ok(Exit::Success)
+}

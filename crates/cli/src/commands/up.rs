@@ -1,0 +1,67 @@
+//! `mwa up`: NATS, Neo4j and the server on this machine, in the foreground.
+
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use mwa_protocol::connection::DEFAULT_PORT;
+use mwa_stack::{Options, Stack};
+use serde_json::json;
+
+use crate::{
+    exit::Exit,
+    options::Shared,
+    output::{self, Line, Tone},
+};
+
+/// Run NATS, Neo4j and the server on this machine, until Ctrl-C
+///
+/// The first run installs NATS and Neo4j into your cache. A service that dies is restarted.
+#[derive(clap::Args)]
+#[group(id = "up")]
+pub struct Args {
+    /// The server's port; with 0, it and the services' ports are all free ones
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    port: u16,
+}
+
+impl Args {
+    pub fn options(&self, shared: &Shared) -> Result<Options> {
+        Ok(Options { data: shared.data_folder()?, port: self.port })
+    }
+}
+
+pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
+    Stack::run(&args.options(shared)?, async |stack| {
+        // Nobody reading the output is no reason to stop serving.
+        let _ = greet(stack, shared);
+        std::future::pending::<()>().await;
+    })
+    .await?;
+    Ok(Exit::Success)
+}
+
+fn greet(Stack { folder, admin, .. }: &Stack, shared: &Shared) -> Result<()> {
+    let (url, browser) = (&admin.url, &admin.neo4j_http_url);
+    if shared.json {
+        let data = folder.to_string_lossy();
+        return output::json_line(&json!({"url": url, "data": data, "graph": !browser.is_empty()}));
+    }
+    let row = |label: &str, text: &str| {
+        Line::new(Tone::Faint, format!("  {label:<15}")).plain(text).print()
+    };
+    Line::new(Tone::Good, "MWA is up").plain(format!(" at {url}")).print()?;
+    // Anything but a terminal may be a log, where no secret belongs.
+    if std::io::stdout().is_terminal() {
+        row("Dashboard", &format!("{url}/#token={}", admin.token))?;
+    }
+    if !browser.is_empty() {
+        row("Neo4j Browser", &format!("{browser}/browser/"))?;
+    }
+    row("Data and logs", &folder.to_string_lossy())?;
+    if shared.data.is_some() {
+        output::line("Give other commands the same --data, or set MWA_DATA.")?;
+    }
+    output::line(
+        "`mwa connection` prints the dashboard link and the secrets. Ctrl-C stops everything.",
+    )
+}

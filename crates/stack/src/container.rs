@@ -1,0 +1,39 @@
+//! The two steps that the compose file runs in the MWA image.
+
+use std::convert::Infallible;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+
+use crate::error::{IoContext, Result};
+use crate::port::loopback;
+use crate::secrets::Secrets;
+use crate::server::Wiring;
+use crate::{NatsAccess, Neo4jAccess, nats, neo4j};
+
+/// The ports on the host's loopback address. The server has the same one inside its container.
+pub struct Published {
+    pub server: u16,
+    pub nats: u16,
+    pub bolt: u16,
+    pub browser: u16,
+}
+
+/// Makes the secrets, once, and from them the services' settings and the host's connection files.
+pub fn init(folder: &Path, ports: &Published) -> Result<()> {
+    let secrets = &Secrets::of(folder)?;
+    nats::configure(folder, secrets)?;
+    neo4j::prepare_data(folder, secrets)?;
+    let nats = NatsAccess::new(&loopback(ports.nats), secrets);
+    let neo4j = Some(Neo4jAccess::new(&loopback(ports.bolt), &loopback(ports.browser), secrets));
+    Wiring { folder, secrets, port: ports.server, nats, neo4j }.announce().map(drop)
+}
+
+/// Becomes `mwa serve`, which reaches the services by their names in the compose file.
+pub fn serve(folder: &Path, ports: &Published) -> Result<Infallible> {
+    let secrets = &Secrets::of(folder)?;
+    let nats = NatsAccess::new(&format!("nats:{}", nats::PORT), secrets);
+    let bolt = format!("neo4j:{}", neo4j::BOLT_PORT);
+    let neo4j = Some(Neo4jAccess::new(&bolt, &loopback(ports.browser), secrets));
+    let mut command = Wiring { folder, secrets, port: ports.server, nats, neo4j }.command()?;
+    Err(command.args(["--host", "0.0.0.0"]).exec()).context("run", command.get_program())
+}

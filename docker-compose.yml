@@ -1,0 +1,94 @@
+# `docker compose up` starts NATS, Neo4j and MWA, and `docker compose exec mwa mwa connection`
+# prints the addresses and secrets. See docs/running.md.
+name: mwa
+
+x-mwa: &mwa
+  build: .
+  environment:
+    MWA_DATA: /data
+    MWA_PORT: ${MWA_PORT:-8765}
+    MWA_NATS_PORT: ${MWA_NATS_PORT:-4222}
+    MWA_BOLT_PORT: ${MWA_BOLT_PORT:-7687}
+    MWA_BROWSER_PORT: ${MWA_BROWSER_PORT:-7474}
+
+services:
+  # Generates the secrets, once, and leaves in each service's volume only what that one needs.
+  init:
+    <<: *mwa
+    command: [mwa, container, init]
+    network_mode: none
+    volumes:
+      - mwa:/data
+      - nats:/data/nats
+      - neo4j:/data/neo4j/data
+
+  nats:
+    image: nats:2.15.3-alpine
+    command: [--config, /data/nats.conf, --store_dir, /data, --http_port, "8222"]
+    user: "7474:7474"
+    restart: unless-stopped
+    depends_on:
+      init: { condition: service_completed_successfully }
+    ports:
+      - 127.0.0.1:${MWA_NATS_PORT:-4222}:4222
+    volumes:
+      - nats:/data
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+      interval: 2s
+      retries: 5
+      start_period: 2m
+
+  neo4j:
+    image: neo4j:5.26.30-community
+    restart: unless-stopped
+    stop_grace_period: 30s
+    depends_on:
+      init: { condition: service_completed_successfully }
+    # No NEO4J_AUTH: init has set the password, which thereby stays off every command line.
+    environment:
+      NEO4J_server_bolt_advertised__address: 127.0.0.1:${MWA_BOLT_PORT:-7687}
+      NEO4J_server_memory_heap_max__size: 1g
+      NEO4J_server_memory_pagecache_size: 256m
+      NEO4J_db_transaction_timeout: 5m
+      NEO4J_db_tx__log_preallocate: "false"
+      NEO4J_db_tx__log_rotation_retention__policy: 256M size
+      NEO4J_dbms_usage__report_enabled: "false"
+      NEO4J_client_allow__telemetry: "false"
+    ports:
+      - 127.0.0.1:${MWA_BOLT_PORT:-7687}:7687
+      - 127.0.0.1:${MWA_BROWSER_PORT:-7474}:7474
+    volumes:
+      - neo4j:/data
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:7474"]
+      interval: 5s
+      retries: 5
+      start_period: 5m
+
+  mwa:
+    <<: *mwa
+    command: [mwa, container, serve]
+    init: true
+    restart: unless-stopped
+    depends_on:
+      nats: { condition: service_healthy }
+      # Writes are served without the graph, which catches up.
+      neo4j: { condition: service_started }
+    # Model keys and other settings of the server.
+    env_file:
+      - { path: .env, required: false }
+    ports:
+      - 127.0.0.1:${MWA_PORT:-8765}:${MWA_PORT:-8765}
+    volumes:
+      - mwa:/data
+    healthcheck:
+      test: [CMD, curl, -fsS, -o, /dev/null, "http://127.0.0.1:${MWA_PORT:-8765}/health"]
+      interval: 5s
+      retries: 5
+      start_period: 2m
+
+volumes:
+  mwa:
+  nats:
+  neo4j:
