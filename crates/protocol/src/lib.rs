@@ -1,6 +1,7 @@
 //! The vocabulary of MWA: what clients ask ([`Operation`]), what they get back ([`Answer`],
 //! [`Notice`], [`Problem`]) and what the log records ([`event`]).
 
+mod access;
 mod claim;
 mod command;
 mod confidence;
@@ -21,6 +22,7 @@ mod time;
 mod value;
 mod view;
 
+pub use access::*;
 pub use claim::*;
 pub use command::*;
 pub use confidence::Confidence;
