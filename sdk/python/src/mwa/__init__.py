@@ -1,0 +1,83 @@
+"""The Python SDK of MWA, one shared world for a team of agents."""
+
+from .agent import WorldAgent, arbiter
+from .arbiters import Ruling
+from .claims import Hold
+from .errors import (
+    ClaimHeld,
+    ClaimLost,
+    Forbidden,
+    InvalidMap,
+    InvalidRequest,
+    MapDiffers,
+    MwaError,
+    NotFound,
+    NotSettled,
+    SchemaViolation,
+    SetupError,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+    UnknownNode,
+    UnknownWorld,
+)
+from .inspector import WorldInspector
+from .models import (
+    Case,
+    CausalStep,
+    Claim,
+    Conflict,
+    ConflictLost,
+    Context,
+    Episode,
+    Fact,
+    Receipt,
+    Redo,
+    Rival,
+    TransactionReceipt,
+    WorldUpdate,
+    WorldView,
+)
+from .producers import Result
+from .world import BlockingWorld, World
+
+__all__ = [
+    "BlockingWorld",
+    "Case",
+    "CausalStep",
+    "Claim",
+    "ClaimHeld",
+    "ClaimLost",
+    "Conflict",
+    "ConflictLost",
+    "Context",
+    "Episode",
+    "Fact",
+    "Forbidden",
+    "Hold",
+    "InvalidMap",
+    "InvalidRequest",
+    "MapDiffers",
+    "MwaError",
+    "NotFound",
+    "NotSettled",
+    "Receipt",
+    "Redo",
+    "Result",
+    "Rival",
+    "Ruling",
+    "SchemaViolation",
+    "SetupError",
+    "TooLarge",
+    "TransactionReceipt",
+    "Unauthorized",
+    "Unavailable",
+    "UnknownNode",
+    "UnknownWorld",
+    "World",
+    "WorldAgent",
+    "WorldInspector",
+    "WorldUpdate",
+    "WorldView",
+    "arbiter",
+]

@@ -1,0 +1,249 @@
+"""An agent: a name in a world, and the handlers that act for it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from .arbiters import Arbiter
+from .connection import Connection, HarnessMap
+from .errors import SetupError
+from .listeners import Listener
+from .loops import hosted_operation
+from .nodes import normal
+from .producers import Producer
+from .session import Session, in_handler
+from .world import CLAIM_TTL_S, BlockingWorld, Remote, World
+
+if TYPE_CHECKING:
+    from .llm import LLMProvider
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class WorldAgent:
+    """With `mwa up` running, only `name` and a map or a world are needed.
+
+    `harness_map`, a path or a dict, creates the world if it is missing. `timeout` is how many
+    seconds a request is retried for. Handlers may be async or plain, and may leave out arguments.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        harness_map: HarnessMap | None = None,
+        mwa_url: str | None = None,
+        *,
+        world: str | None = None,
+        token: str | None = None,
+        watches: Iterable[str] = (),
+        llm: LLMProvider | None = None,
+        timeout: float = 30,
+    ) -> None:
+        self.name = name
+        self._llm = llm
+        self._connect_to = functools.partial(
+            Connection, mwa_url, token, world, harness_map, timeout
+        )
+        self._remote = Remote(self._connect_to(), name)
+        self.world = World(self._remote)
+        self.blocking = BlockingWorld(self._remote)
+        self._watches = [normal(node) for node in watches]
+        self._handlers: list[Listener | Producer | Arbiter] = []
+        self._error_handlers: list[Callable[..., Any]] = []
+        self._session: Session | None = None
+        self._started = 0
+
+    @property
+    def llm(self) -> LLMProvider:
+        if self._llm is None:
+            raise SetupError("this agent has no model; pass llm=LLMProvider.openai(model=...)")
+        return self._llm
+
+    @overload
+    def on_world_update(self, handler: F, /) -> F: ...
+    @overload
+    def on_world_update(self, *nodes: str) -> Callable[[F], F]: ...
+    def on_world_update(self, *nodes: Any) -> Any:
+        """Calls `handler(new_value, context)` when one of these nodes or families changes.
+
+        With no node it is called for every update that the agent is sent, which includes changes
+        upstream of what it watches. If it watches nothing else, that is the whole world.
+        """
+        return self._listen("world_update", nodes)
+
+    @overload
+    def on_conflict_lost(self, handler: F, /) -> F: ...
+    @overload
+    def on_conflict_lost(self, *nodes: str) -> Callable[[F], F]: ...
+    def on_conflict_lost(self, *nodes: Any) -> Any:
+        """Calls `handler(notice)` when a value that this agent backed has lost."""
+        return self._listen("conflict_lost", nodes)
+
+    def _listen(self, kind: str, nodes: tuple[Any, ...]) -> Any:
+        if len(nodes) == 1 and callable(nodes[0]):
+            return self._listen(kind, ())(nodes[0])
+        names = [normal(node) for node in nodes]
+        return self._decorator(lambda handler: Listener(kind, names, handler))
+
+    def produces(
+        self,
+        node: str,
+        *,
+        confidence: float | None = None,
+        concurrency: int = 8,
+        ttl: float = CLAIM_TTL_S,
+    ) -> Callable[[F], F]:
+        """Calls `function(inputs, redo)` whenever the node is ready, and writes what it returns.
+
+        For a family, up to `concurrency` members are produced at once.
+        """
+        if not isinstance(node, str) or concurrency < 1:
+            raise SetupError('write @agent.produces("node"), with a concurrency of at least 1')
+        return self._decorator(
+            lambda make: Producer(normal(node), make, confidence, concurrency, ttl)
+        )
+
+    def arbiter(self, function: F) -> F:
+        """Calls `function(case)` for conflicts that the rules cannot decide.
+
+        It returns a `Ruling`, or None to ask a person. This needs the admin token, which is taken
+        from the local `mwa up` unless a token was given.
+        """
+        self._handlers.append(Arbiter(function, self._connect_to("admin.json")))
+        return function
+
+    def on_error(self, handler: F) -> F:
+        """Calls `handler(error, context)` after any handler has failed, which is also logged."""
+        self._error_handlers.append(handler)
+        return handler
+
+    def _decorator(self, wrap: Callable[[Any], Listener | Producer]) -> Callable[[F], F]:
+        def add(function: F) -> F:
+            self._handlers.append(wrap(function))
+            return function
+
+        return add
+
+    @hosted_operation
+    async def connect(self) -> None:
+        """Starts the handlers in the background, and returns once the agent is registered.
+
+        Call it again to start handlers that were added since.
+        """
+        await self._connect()
+
+    async def _connect(self) -> Session:
+        if self._session is None or self._session.is_stopping:
+            self._session, self._started = Session(self._remote, self._error_handlers), 0
+        session = self._session
+        if session.loop is not asyncio.get_running_loop():
+            raise SetupError("this agent is running on another event loop; stop it first")
+        new, self._started = self._handlers[self._started :], len(self._handlers)
+        try:
+            await self._start_handlers(session, new)
+        except BaseException:
+            session.stop(0)
+            raise
+        return session
+
+    async def _start_handlers(
+        self, session: Session, new: list[Listener | Producer | Arbiter]
+    ) -> None:
+        connection = self._remote.connection
+        shape = await connection.shape(refresh=True)
+        for arbiter in (handler for handler in new if isinstance(handler, Arbiter)):
+            session.keep_running(
+                arbiter.serve(session, await arbiter.next_case(self.name, 0, None))
+            )
+        if all(isinstance(handler, Arbiter) for handler in new):
+            return
+        watchers = [
+            h for h in self._handlers if isinstance(h, Listener) and h.kind == "world_update"
+        ]
+        named = [*self._watches, *(node for watcher in watchers for node in watcher.nodes)]
+        watches = shape.names if watchers and not named else sorted(set(map(shape.bare, named)))
+        produces = {shape.bare(h.node) for h in self._handlers if isinstance(h, Producer)}
+        registered = await connection.call(
+            "register", agent=self.name, watches=watches, produces=sorted(produces), resend=True
+        )
+        for handler in new:
+            if isinstance(handler, Listener):
+                session.keep_running(handler.listen(session, shape, watches, registered))
+            elif isinstance(handler, Producer):
+                session.keep_running(handler.serve(session, shape, registered["seq"]))
+
+    def start(self) -> Coroutine[Any, Any, None]:
+        """Connects, and then does not return until `stop`, Ctrl-C or SIGTERM.
+
+        It raises if the agent cannot go on, as when its token is revoked.
+        """
+        main = threading.current_thread() is threading.main_thread()
+        if main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            # Dying at once would leave claims to run out, which counts as a failure.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        return self._run()
+
+    def run(self) -> None:
+        """`start`, typed for a script without `await`."""
+        with contextlib.suppress(KeyboardInterrupt):
+            _outside_a_loop(self.start())
+
+    @hosted_operation
+    async def _run(self) -> None:
+        session = await self._connect()
+        try:
+            error = await asyncio.wrap_future(session.finished)
+        finally:
+            session.stop(0)
+        if error is not None:
+            raise error
+
+    @hosted_operation
+    async def stop(self, grace: float = 5) -> None:
+        """Gives running handlers `grace` seconds, then cancels them and hands their work back."""
+        if session := self._session:
+            session.stop(grace)
+            if not in_handler.get():
+                await asyncio.wrap_future(session.finished)
+
+    async def __aenter__(self) -> WorldAgent:
+        await self.connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    def __enter__(self) -> WorldAgent:
+        _outside_a_loop(self.connect())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _outside_a_loop(self.stop())
+
+
+def _outside_a_loop(result: Coroutine[Any, Any, None] | None) -> None:
+    if result is not None:
+        result.close()
+        raise SetupError("an event loop is running here: use `async with agent` or `await`")
+
+
+@overload
+def arbiter(function: Callable[..., Any], /) -> WorldAgent: ...
+@overload
+def arbiter(**options: Any) -> Callable[[Callable[..., Any]], WorldAgent]: ...
+def arbiter(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Turns a function into an agent that only judges. It takes the options of `WorldAgent`."""
+
+    def host(judge: Callable[..., Any]) -> WorldAgent:
+        agent = WorldAgent(**{"name": "arbiter", **options})
+        agent.arbiter(judge)
+        return agent
+
+    return host if function is None else host(function)

@@ -1,0 +1,64 @@
+"""A plug-in arbiter: the user's function judges the conflicts that the rules cannot."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .connection import LONG_POLL_MS, Connection, log
+from .errors import MwaError
+from .loops import call_user
+from .models import Case, Rival
+from .session import Session, describe
+from .values import plain
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """Below the map's threshold of confidence, the conflict still goes to a person."""
+
+    winner: Rival
+    confidence: float
+    reason: str
+
+
+@dataclass(eq=False)
+class Arbiter:
+    function: Callable[..., Any]
+    admin: Connection
+
+    async def next_case(self, name: str, wait_ms: int, retry_s: float | None) -> Case | None:
+        """Asking also tells the server that a plug-in is present."""
+        answer = await self.admin.post(
+            "/cases/next", {"arbiter": name, "wait_ms": wait_ms}, retry_s
+        )
+        return Case(**answer["case"]) if answer["case"] else None
+
+    async def serve(self, session: Session, case: Case | None) -> None:
+        while True:
+            if case is not None:
+                await asyncio.wait([session.run(self._judge(session, case))])
+            case = await self.next_case(session.remote.agent, LONG_POLL_MS, math.inf)
+
+    async def _judge(self, session: Session, case: Case) -> None:
+        async def advise(winner: int | None, confidence: float, reason: str) -> None:
+            ruling = plain({"winner": winner, "confidence": confidence, "reason": reason})
+            await self.admin.call(
+                "advise", conflict=case.conflict, seen=case.seen, plugin=True, **ruling
+            )
+
+        async def rule() -> None:
+            ruling = await call_user(self.function, case)
+            if ruling is None:
+                await advise(None, 0, "the plug-in left it to a person")
+            elif isinstance(ruling, Ruling):
+                await advise(ruling.winner.revision, ruling.confidence, ruling.reason)
+            else:
+                raise TypeError("an arbiter returns Ruling(rival, confidence, reason), or None")
+
+        if error := await session.attempt(rule(), case):
+            try:
+                await advise(None, 0, f"the plug-in failed: {describe(error)}")
+            except MwaError as refusal:
+                log.warning("conflict %d was not handed on: %s", case.conflict, refusal)

@@ -1,0 +1,208 @@
+"""Requests to one world: finding it, sending, and retrying. All of it runs on the network loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import json
+import logging
+import os
+import random
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
+
+from . import discovery
+from .errors import InvalidMap, SetupError, Unavailable, UnknownWorld, from_problem
+from .loops import network, operation
+from .nodes import Shape
+from .values import plain
+
+if TYPE_CHECKING:
+    import aiohttp
+
+HarnessMap = str | os.PathLike[str] | Mapping[str, Any]
+
+log = logging.getLogger("mwa")
+
+LONG_POLL_MS = 20_000
+_ANSWER_S = 15
+"""How long an attempt may take, beyond the wait that it asked for."""
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
+
+
+@functools.cache
+def _session(_loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+    import aiohttp  # Slow to import, and a crew member never needs it.
+
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+    )
+    network.closers.append(session.close)
+    return session
+
+
+class Connection:
+    """Nothing is read or sent before the first request."""
+
+    def __init__(
+        self,
+        url: str | None,
+        token: str | None,
+        world: str | None,
+        harness_map: HarnessMap | None,
+        timeout: float,
+        token_file: str = "connection.json",
+    ) -> None:
+        self._find_server = functools.partial(discovery.find_server, url, token, token_file)
+        self._address: discovery.Address | None = None
+        self._reached = False
+        self._map = harness_map
+        self._shape: Shape | None = None
+        self._opening = asyncio.Lock()
+        self._path: str | None = None
+        self.world = world
+        self.timeout = timeout
+
+    @operation
+    async def call(self, /, op: str, *, retry_s: float | None = None, **fields: Any) -> Any:
+        """Runs one operation of the protocol. A field that is None is left out, but for `value`."""
+        body = {name: item for name, item in fields.items() if item is not None or name == "value"}
+        return await self.post("/call", {"op": op, **body}, retry_s)
+
+    @operation
+    async def post(self, route: str, body: dict[str, Any], retry_s: float | None = None) -> Any:
+        data = json.dumps(body, separators=(",", ":")).encode()
+        wait_ms = body.get("wait_ms", 0)
+        return json.loads(
+            await self._request("POST", await self.open() + route, data, wait_ms, retry_s)
+        )
+
+    async def get(self, route: str, **query: Any) -> bytes:
+        given = {name: item for name, item in query.items() if item is not None}
+        return await self._request("GET", f"{await self.open()}{route}?{urlencode(given)}")
+
+    async def pages(self, op: str, **fields: Any) -> list[Any]:
+        pages = [await self.call(op, **fields)]
+        while cursor := pages[-1].get("next"):
+            pages.append(await self.call(op, **{**fields, "cursor": cursor, "wait_ms": None}))
+        return pages
+
+    @operation
+    async def shape(self, refresh: bool = False) -> Shape:
+        if self._shape is None or refresh:
+            self._shape = Shape((await self.call("get_map"))["map"])
+        return self._shape
+
+    async def open(self) -> str:
+        """Chooses the world, creates it if it is missing, and gives its path."""
+        if self._path is None:
+            async with self._opening:
+                self._path = self._path or await self._open()
+        return self._path
+
+    async def _open(self) -> str:
+        project = discovery.find_project()
+        source, domain = _load(self._map) if self._map is not None else (None, None)
+        world = self.world or os.environ.get("MWA_WORLD") or project.world or domain
+        self.world = world = world or await self._only_world()
+        path = f"/v1/worlds/{quote(world, safe='')}"
+        if source is not None:
+            await self._request("PUT", path, source)
+        elif project.map and world == project.world:
+            # The project's file may be ahead of the world's map, which is no reason to refuse.
+            try:
+                await self._request("GET", f"{path}/map")
+            except UnknownWorld:
+                await self._request("PUT", path, _load(project.map)[0])
+        return path
+
+    async def _only_world(self) -> str:
+        worlds: list[str] = json.loads(await self._request("GET", "/v1/worlds"))["worlds"]
+        if len(worlds) != 1:
+            found = f"has {', '.join(worlds[:20])}" if worlds else "has none yet"
+            raise SetupError(
+                f"say which world, with world=, harness_map= or MWA_WORLD; the server {found}"
+            )
+        return worlds[0]
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        data: bytes | None = None,
+        wait_ms: int = 0,
+        retry_s: float | None = None,
+    ) -> bytes:
+        """Sends the same bytes until they are answered, so a retried write keeps its id."""
+        address = self._address or self._find_server()
+        deadline, pause_s = None, _FIRST_PAUSE_S
+        while True:
+            try:
+                return await self._attempt(address, method, path, data, wait_ms)
+            except Unavailable as error:
+                if deadline is None:
+                    deadline = time.monotonic() + (self.timeout if retry_s is None else retry_s)
+                # A server that has never answered is more likely off than restarting.
+                if not self._reached or time.monotonic() >= deadline:
+                    raise
+                if pause_s < _LONGEST_PAUSE_S <= pause_s * 2:
+                    log.warning("%s; still trying", error)
+            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+            with contextlib.suppress(SetupError):  # `mwa up` may come back on another port.
+                address = self._find_server()
+
+    async def _attempt(
+        self, address: discovery.Address, method: str, path: str, data: bytes | None, wait_ms: int
+    ) -> bytes:
+        import aiohttp
+
+        try:
+            async with _session(asyncio.get_running_loop()).request(
+                method,
+                address.url + path,
+                data=data,
+                headers={
+                    "Authorization": f"Bearer {address.token}",
+                    "Content-Type": "application/json",
+                },
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=wait_ms / 1000 + _ANSWER_S),
+            ) as response:
+                self._address, self._reached = address, True
+                body = await response.read()
+        except (aiohttp.ClientError, OSError, asyncio.TimeoutError) as error:
+            self._reached |= not isinstance(error, aiohttp.ClientConnectorError)
+            # Unlike its `repr`, an error's text does not hold the request's headers.
+            cause = str(error) or "it took too long"
+            raise Unavailable(
+                f"no answer from {address.url} ({cause}); is `mwa up` running?"
+            ) from None
+        if response.status == 200:
+            return body
+        if response.content_type == "application/problem+json":
+            problem = json.loads(body)
+            raise from_problem(problem["code"], problem["detail"], problem.get("items", []))
+        kind = Unavailable if response.status in (429, 502, 503, 504) else SetupError
+        raise kind(f"{address.url} answered {response.status}, and not as an MWA server does")
+
+
+def _load(harness_map: HarnessMap) -> tuple[bytes, str | None]:
+    """The map and its domain. A file is sent as it is, so that errors can name a line."""
+    if isinstance(harness_map, Mapping):
+        source = json.dumps(plain(dict(harness_map))).encode()
+    else:
+        try:
+            source = Path(harness_map).read_bytes()
+        except OSError as error:
+            raise SetupError(f"cannot read the map {harness_map}: {error.strerror}") from None
+    try:
+        fields = json.loads(source)
+    except ValueError as error:
+        raise InvalidMap(f"the map {harness_map} is not JSON: {error}") from None
+    domain = fields.get("domain") if isinstance(fields, dict) else None
+    return source, domain if isinstance(domain, str) else None

@@ -1,0 +1,225 @@
+"""Language models for agents: a thin layer over the `openai` package, in the extra `llm`.
+
+Every vendor is reached through its OpenAI-compatible endpoint. For anything else, subclass
+`LLMProvider` and write `chat`; `stream` and `structured` are then built on it.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from .errors import MwaError, SetupError
+from .loops import hosted_operation
+from .values import plain
+
+Message = dict[str, Any]
+Prompt = str | Sequence[Message]
+Tool = Callable[..., Any] | dict[str, Any]
+"""A typed function, or a dict with `name`, `description` and `parameters`."""
+
+
+class LLMError(MwaError):
+    code = "llm"
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+    def result(self, value: Any) -> Message:
+        """The message that answers this call."""
+        return {"role": "tool", "tool_call_id": self.id, "content": json.dumps(plain(value))}
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    input_tokens: int = 0
+    output_tokens: int = 0
+    finish_reason: str | None = None
+    message: Message = field(default_factory=dict)
+    """The reply as a message, to go on with the conversation."""
+
+
+@dataclass(frozen=True)
+class Vendor:
+    """Calling it makes a provider."""
+
+    base_url: str | None
+    key_env: str | None = None
+    """Where its key usually is. Local servers need none."""
+    json_mode: str | None = "json_schema"
+    """The strictest `response_format` that it takes."""
+
+    def __call__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key_env: str | None = None,
+        api_key: str | None = None,
+        timeout: float = 120,
+        max_retries: int = 2,
+        **options: Any,
+    ) -> LLMProvider:
+        """Other options, such as `temperature`, go with every request."""
+        url, variable = base_url or self.base_url, api_key_env or self.key_env
+        if url is None:
+            raise SetupError("this provider needs a base_url")
+        key = (api_key or os.environ.get(variable or "", "")).strip()
+        if not key and (api_key_env or (variable and not base_url)):
+            raise SetupError(f"set {variable} to the provider's API key")
+        client = {"base_url": url, "timeout": timeout, "max_retries": max_retries}
+        return _Compatible(client, key, {"model": model, **options}, self.json_mode)
+
+
+class LLMProvider(ABC):
+    """Make one with `LLMProvider.anthropic(model=...)` and the like."""
+
+    anthropic = Vendor("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", None)
+    cohere = Vendor("https://api.cohere.ai/compatibility/v1", "COHERE_API_KEY", "json_object")
+    deepseek = Vendor("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "json_object")
+    fireworks = Vendor("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY")
+    gemini = Vendor("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY")
+    groq = Vendor("https://api.groq.com/openai/v1", "GROQ_API_KEY", "json_object")
+    litellm = Vendor("http://localhost:4000/v1")
+    llamacpp = Vendor("http://localhost:8080/v1")
+    lmstudio = Vendor("http://localhost:1234/v1")
+    mistral = Vendor("https://api.mistral.ai/v1", "MISTRAL_API_KEY")
+    ollama = Vendor("http://localhost:11434/v1")
+    openai = Vendor("https://api.openai.com/v1", "OPENAI_API_KEY")
+    openai_compatible = Vendor(None)
+    openrouter = Vendor("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY")
+    perplexity = Vendor("https://api.perplexity.ai", "PERPLEXITY_API_KEY")
+    tgi = Vendor("http://localhost:3000/v1", None, None)
+    together = Vendor("https://api.together.xyz/v1", "TOGETHER_API_KEY")
+    vllm = Vendor("http://localhost:8000/v1")
+    xai = Vendor("https://api.x.ai/v1", "XAI_API_KEY")
+
+    @staticmethod
+    def from_config(config: Mapping[str, Any]) -> LLMProvider:
+        """From `provider`, `model` and that provider's other options."""
+        options = dict(config)
+        vendors = {name: v for name, v in vars(LLMProvider).items() if isinstance(v, Vendor)}
+        vendor = vendors.get(str(options.pop("provider", "")).replace("-", "_"))
+        if vendor is None:
+            raise SetupError(f"`provider` must be one of {', '.join(vendors)}")
+        if "model" not in options:
+            raise SetupError("`model` is missing from the provider's configuration")
+        return vendor(**options)
+
+    @abstractmethod
+    async def chat(self, /, prompt: Prompt, *, tools: Sequence[Tool] = (), **options: Any) -> Reply:
+        """One reply. Tool calls are returned, not run."""
+
+    async def stream(self, prompt: Prompt, **options: Any) -> AsyncIterator[str]:
+        """The reply's text, piece by piece."""
+        yield (await self.chat(prompt, **options)).text
+
+    @hosted_operation
+    async def structured(self, /, prompt: Prompt, model: Any, **options: Any) -> Any:
+        """A reply that pydantic has validated as `model`. A bad one is sent back once."""
+        adapter: TypeAdapter[Any] = TypeAdapter(model)
+        schema = adapter.json_schema()
+        request = f"Answer with JSON alone, an instance of this JSON Schema: {json.dumps(schema)}"
+        messages = [{"role": "system", "content": request}, *_messages(prompt)]
+        for _ in range(2):
+            text = (await self.chat(messages, **{**self._json_options(schema), **options})).text
+            try:
+                return adapter.validate_json(text.strip().removeprefix("```json").strip("`"))
+            except ValidationError as error:
+                mistake = str(error)
+            messages.append({"role": "assistant", "content": text})
+            messages.append({"role": "user", "content": f"That does not fit the schema: {mistake}"})
+        raise LLMError(f"the model's answer does not fit the schema: {mistake}")
+
+    def _json_options(self, schema: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+
+class _Compatible(LLMProvider):
+    def __init__(
+        self, client: dict[str, Any], key: str, options: dict[str, Any], json_mode: str | None
+    ) -> None:
+        self._client, self._key, self._options, self._json_mode = client, key, options, json_mode
+
+    @asynccontextmanager
+    async def _completion(self, prompt: Prompt, options: dict[str, Any]) -> AsyncIterator[Any]:
+        try:
+            import openai
+        except ImportError:
+            raise SetupError("models need the SDK's extra `llm`; install it with [llm]") from None
+        request: dict[str, Any] = {**self._options, **options, "messages": _messages(prompt)}
+        try:
+            # Without a key of ours, the client would send OPENAI_API_KEY to whatever the URL is.
+            # A client serves one event loop, so none is kept.
+            async with openai.AsyncOpenAI(api_key=self._key or "none", **self._client) as client:
+                yield await client.chat.completions.create(**request)
+        except openai.OpenAIError as error:
+            cause = str(error).replace(self._key, "[key]") if self._key else str(error)
+            raise LLMError(f"{request['model']}: {cause}") from None
+
+    @hosted_operation
+    async def chat(self, /, prompt: Prompt, *, tools: Sequence[Tool] = (), **options: Any) -> Reply:
+        if tools:
+            options["tools"] = [{"type": "function", "function": _describe(t)} for t in tools]
+        async with self._completion(prompt, options) as completion:
+            try:
+                return _reply(completion)
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                raise LLMError(f"the model's reply is malformed: {error}") from None
+
+    async def stream(self, prompt: Prompt, **options: Any) -> AsyncIterator[str]:
+        async with self._completion(prompt, {**options, "stream": True}) as chunks:
+            async for chunk in chunks:
+                if chunk.choices and chunk.choices[0].delta.content:
+                    yield chunk.choices[0].delta.content
+
+    def _json_options(self, schema: dict[str, Any]) -> dict[str, Any]:
+        wanted: dict[str, Any] = {"type": self._json_mode}
+        if self._json_mode == "json_schema":
+            wanted["json_schema"] = {"name": "answer", "schema": schema}
+        # Vendors that enforce a format take only an object at the top.
+        return {"response_format": wanted} if self._json_mode and "properties" in schema else {}
+
+
+def _messages(prompt: Prompt) -> list[Message]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+
+
+def _describe(tool: Any) -> dict[str, Any]:
+    if isinstance(tool, dict):
+        return tool
+    parameters = TypeAdapter[Any](tool).json_schema()
+    return {
+        "name": tool.__name__,
+        "description": inspect.getdoc(tool) or "",
+        "parameters": parameters,
+    }
+
+
+def _reply(completion: Any) -> Reply:
+    choice, usage = completion.choices[0], completion.usage
+    return Reply(
+        text=choice.message.content or "",
+        tool_calls=[
+            ToolCall(call.id, call.function.name, json.loads(call.function.arguments or "{}"))
+            for call in choice.message.tool_calls or []
+        ],
+        input_tokens=usage.prompt_tokens if usage else 0,
+        output_tokens=usage.completion_tokens if usage else 0,
+        finish_reason=choice.finish_reason,
+        message=choice.message.model_dump(exclude_none=True),
+    )

@@ -1,0 +1,190 @@
+"""Where code runs, and how one method serves both `await` and plain calls.
+
+Requests and claim renewals run on a background loop of their own, so that no handler can stall
+them. Async handlers run on the loop that started the agent; a script without one is lent a second
+background loop. Plain handlers run in threads.
+"""
+
+import asyncio
+import atexit
+import contextvars
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_EXIT_GRACE_S = 3
+
+caller: contextvars.ContextVar[object] = contextvars.ContextVar("mwa_caller")
+"""The task or thread that called the running operation."""
+
+
+class Background:
+    """An event loop in a thread of its own, started on first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._forget()
+        atexit.register(self._wind_down)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._starting = threading.Lock()
+        self.closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
+
+    def is_current(self) -> bool:
+        return self._loop is not None and _running_loop() is self._loop
+
+    def submit(self, work: Coroutine[Any, Any, R]) -> Future[R]:
+        """The work sees the caller's context variables."""
+        with self._starting:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(
+                    target=self._loop.run_forever, name=self._name, daemon=True
+                ).start()
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _wind_down(self) -> None:
+        """Gives tasks a moment to clean up, which is what releases claims at exit."""
+
+        async def cancel_all() -> None:
+            tasks = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in tasks:
+                task.cancel()
+            if tasks:
+                await asyncio.wait(tasks, timeout=_EXIT_GRACE_S)
+            for close in self.closers:
+                await close()
+
+        if self._loop is not None:
+            finished = threading.Event()
+            self.submit(cancel_all()).add_done_callback(lambda _: finished.set())
+            finished.wait(_EXIT_GRACE_S + 1)
+
+
+# Exit hooks run in reverse, and handlers need the network while they end.
+network = Background("mwa-network")
+_script = Background("mwa-handlers")
+
+
+class Blocking:
+    """Marks a class whose operations block even where an event loop is running."""
+
+
+class operation(Generic[P, R]):
+    """An async method that blocks instead when it is called where no event loop is running.
+
+    It runs on the network loop.
+    """
+
+    _background = network
+
+    def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> None:
+        self._method = method
+
+    @overload
+    def __get__(self, instance: Blocking, owner: type) -> Callable[P, R]: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
+        if instance is None:
+            return self._method
+        method = self._method.__get__(instance, owner)
+
+        @functools.wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if network.is_current():
+                return method(*args, **kwargs)
+            # Decided now, not when awaited: `gather` awaits its arguments in tasks of their own.
+            loop = _running_loop()
+            source: object = (loop and asyncio.current_task()) or threading.current_thread()
+            if _script.is_current():  # On behalf of a blocked thread.
+                source = caller.get(source)
+
+            async def work() -> Any:
+                caller.set(source)
+                return await method(*args, **kwargs)
+
+            if loop is None or isinstance(instance, Blocking):
+                return block(self._background.submit(work()))
+            return self._awaitable(work, functools.partial(method, *args, **kwargs))
+
+        return call
+
+    async def _awaitable(self, work: Callable[[], Any], direct: Callable[[], Any]) -> Any:
+        return await asyncio.wrap_future(network.submit(work()))
+
+
+class hosted_operation(operation[P, R]):
+    """An operation that calls the user's code, and so runs on the caller's loop if it has one."""
+
+    _background = _script
+
+    async def _awaitable(self, work: Callable[[], Any], direct: Callable[[], Any]) -> Any:
+        return await direct()
+
+
+def block(future: Future[R]) -> R:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After Ctrl-C.
+
+
+def signal() -> Future[Any]:
+    """A future that any thread or loop may wait for, and that no waiter can cancel."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+async def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function of either kind with as many of the arguments as it takes."""
+    call = functools.partial(function, *arguments[: _arity(function, len(arguments))])
+    try:
+        result = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
+        return await result if inspect.isawaitable(result) else result
+    except SystemExit as error:
+        raise RuntimeError(f"the handler called exit({error.code!r})") from error
+
+
+def _arity(function: Callable[..., Any], most: int) -> int:
+    try:
+        kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
+    except ValueError:  # Some built-in functions have no signature.
+        return most
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return most
+    return sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """Unlike a pool's, this thread neither waits for other handlers nor delays the exit."""
+    outcome = signal()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except StopIteration as error:  # A future cannot carry it.
+            outcome.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return await asyncio.wrap_future(outcome)

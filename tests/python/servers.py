@@ -1,0 +1,110 @@
+"""Pytest fixtures that run the real `mwa up`. Servers are shared, so use a world of your own."""
+
+import json
+import os
+import subprocess
+import time
+import urllib.request
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).parents[2]
+MWA = os.environ.get("MWA_BIN", str(ROOT / "target/debug/mwa"))
+DEADLINE_S = 60
+
+
+def until(condition, deadline_s=DEADLINE_S):
+    """Waits for a true result, and returns it."""
+    deadline = time.monotonic() + deadline_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def clean_environment():
+    """This process's environment, without settings that would point elsewhere."""
+    return {name: text for name, text in os.environ.items() if not name.startswith("MWA_")}
+
+
+class Server:
+    """`admin` and `connection` are its two files. `environment` makes clients find it."""
+
+    def __init__(self, folder, graph=False, settings=None):
+        self.data = folder / "data"
+        self.environment = {**clean_environment(), "MWA_DATA": str(self.data)}
+        environment = {**self.environment, **(settings or {})}
+        if not graph:
+            # Without Java and Docker, `mwa up` leaves Neo4j out and starts at once.
+            for name in ("java", "docker"):
+                (folder / name).write_text("#!/bin/sh\nexit 1\n")
+                (folder / name).chmod(0o755)
+            environment["PATH"] = f"{folder}{os.pathsep}{environment['PATH']}"
+            environment.pop("JAVA_HOME", None)
+        self._process = subprocess.Popen([MWA, "up", "--port", "0"], env=environment, cwd=folder)
+
+    def __enter__(self):
+        ready = self.data / "connection.json"
+        try:
+            until(lambda: ready.exists() or self._process.poll() is not None, 280)
+            self.connection = json.loads(ready.read_text())
+            self.admin = json.loads((self.data / "admin.json").read_text())
+        except BaseException:
+            self.__exit__()
+            raise
+        self.url, self.token = self.admin["url"], self.admin["token"]
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        self._process.wait(DEADLINE_S)
+
+    def request(self, method, path, body=None):
+        """A request with the admin token. An error status raises `HTTPError`."""
+        request = urllib.request.Request(
+            self.url + path,
+            None if body is None else json.dumps(body).encode(),
+            {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
+            method=method,
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+            return json.load(answer)
+
+    def create_world(self, harness_map="openclaw_agent_builder"):
+        """Creates a world from a dict or a map in `harness_maps`, and returns its unique name."""
+        if isinstance(harness_map, str):
+            harness_map = json.loads((ROOT / f"harness_maps/{harness_map}.json").read_text())
+        name = f"test-{uuid.uuid4().hex[:12]}"
+        self.request("PUT", f"/v1/worlds/{name}", harness_map)
+        return name
+
+    def crash(self):
+        """Kills `mwa serve`. `mwa up` starts it again on the same port."""
+        children = psutil.Process(self._process.pid).children()
+        (serving,) = [child for child in children if child.cmdline()[1:2] == ["serve"]]
+        serving.kill()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """NATS and the server, without Neo4j."""
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def graph_server(tmp_path_factory):
+    """NATS, Neo4j and the server."""
+    with Server(tmp_path_factory.mktemp("graph-server"), graph=True) as running:
+        assert running.admin["neo4j_url"], "Neo4j did not start"
+        yield running
+
+
+@pytest.fixture
+def private_server(tmp_path_factory):
+    """A server without Neo4j that this test may crash."""
+    with Server(tmp_path_factory.mktemp("private-server")) as running:
+        yield running
