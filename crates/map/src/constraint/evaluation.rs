@@ -22,6 +22,9 @@ const BYTES_PER_COST: usize = 16;
 /// Passes a value through and charges for its size. No expression can spell a name with `#`.
 pub(super) const READ: &str = "#read";
 
+/// Takes a text and the position of one of the expression's compiled patterns.
+pub(super) const MATCHES: &str = "#matches";
+
 type Operation = fn(Cel, Cel) -> ResolveResult;
 
 /// CEL refuses `1 + 0.5` and truncates `7 / 2`. A world holds 7 and 7.0 to be the same value, so
@@ -62,10 +65,13 @@ pub(super) fn evaluate(expression: &Expression, values: &[&Value]) -> Result<boo
         }
         Ok(value)
     };
+    let patterns = expression.patterns.clone();
+    let matches = move |text: Arc<String>, pattern: u64| patterns[pattern as usize].is_match(&text);
 
     let mut context = Context::with_env(ENVIRONMENT.clone());
     context.set_interrupt(&on_loop_turn);
     context.add_function(READ, read).map_err(cause)?;
+    context.add_function(MATCHES, matches).map_err(cause)?;
     for (_, function, operation) in ARITHMETIC {
         context.add_function(function, operation).map_err(cause)?;
     }

@@ -1,14 +1,16 @@
 //! Compiles a CEL constraint: checks its names at load, and rewrites its tree so that evaluation
-//! can meter every read and mix whole numbers with fractions.
+//! can meter every read, mix whole numbers with fractions, and reuse compiled patterns.
 
 use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
 use cel::{Env, IdedExpr};
+use itertools::Itertools;
+use regex::Regex;
 
 use super::Slots;
-use super::evaluation::{self, READ};
+use super::evaluation::{self, MATCHES, READ};
 use crate::error::Fault;
 use crate::load::Nodes;
 use crate::wording::{cause, quote};
@@ -18,9 +20,6 @@ const DEEPEST_NESTING: u16 = 24;
 
 /// Unoptimised, the parser takes about 150 KiB for each level, more than a worker thread has.
 const PARSER_STACK_BYTES: usize = 16 * 1024 * 1024;
-
-/// `matches` compiles its pattern on every call, which takes as long as many plain steps.
-const PATTERN_COST: u64 = 500;
 
 /// `node("any name")` reads a node whose name is not an identifier.
 const NODE_FUNCTION: &str = "node";
@@ -32,18 +31,26 @@ pub(super) struct Expression {
     pub(super) tree: IdedExpr,
     /// The most that one turn of any of its loops can cost, apart from what it reads.
     pub(super) turn_cost: u64,
+    pub(super) patterns: Arc<[Regex]>,
 }
 
 impl Expression {
     pub(super) fn compile(text: &str, nodes: &Nodes, slots: &mut Slots) -> Result<Self, Fault> {
         let mut tree = parse(text)?;
-        let mut rewriter = Rewriter { nodes, slots, loop_variables: Vec::new(), depth: 0, cost: 0 };
+        let mut rewriter = Rewriter {
+            nodes,
+            slots,
+            loop_variables: Vec::new(),
+            patterns: Vec::new(),
+            depth: 0,
+            cost: 0,
+        };
         rewriter.visit(&mut tree)?;
         if rewriter.slots.0.is_empty() {
             let fix = "Use a node's name as a variable, or write node(\"its name\").";
             return Err(Fault::new("the expression names no node", fix));
         }
-        Ok(Self { tree, turn_cost: rewriter.cost })
+        Ok(Self { tree, turn_cost: rewriter.cost, patterns: rewriter.patterns.into() })
     }
 }
 
@@ -76,6 +83,7 @@ struct Rewriter<'a> {
     nodes: &'a Nodes,
     slots: &'a mut Slots,
     loop_variables: Vec<String>,
+    patterns: Vec<Regex>,
     depth: u16,
     cost: u64,
 }
@@ -145,7 +153,7 @@ impl Rewriter<'_> {
             return Err(Fault::new(format!("unknown function {}", quote(&call.func_name)), fix));
         }
         if call.func_name == "matches" {
-            self.cost += PATTERN_COST;
+            self.compile_pattern(call)?;
         }
         // The library appends to an accumulator in place, which a function of ours could not.
         let accumulates = matches!(
@@ -159,6 +167,27 @@ impl Rewriter<'_> {
         }
         let mut operands = call.target.as_deref_mut().into_iter().chain(&mut call.args);
         operands.try_for_each(|operand| self.visit(operand))
+    }
+
+    /// The library would compile the pattern on every call, at a cost that nothing could meter.
+    fn compile_pattern(&mut self, call: &mut CallExpr) -> Result<(), Fault> {
+        let arguments: Vec<_> =
+            call.target.take().map(|text| *text).into_iter().chain(call.args.drain(..)).collect();
+        let fix = "Write a regular expression in quotes, like name.matches('^[a-z]+$').";
+        let [text, IdedExpr { expr: Expr::Literal(LiteralValue::String(pattern)), .. }] =
+            arguments.as_slice()
+        else {
+            return Err(Fault::new("matches() takes a fixed pattern", fix));
+        };
+        let pattern = Regex::new(pattern.inner()).map_err(|error| {
+            let reason = error.to_string().split_whitespace().join(" ");
+            Fault::new(format!("the pattern is not valid: {}", cause(reason)), fix)
+        })?;
+        let position = LiteralValue::UInt((self.patterns.len() as u64).into());
+        self.patterns.push(pattern);
+        call.func_name = MATCHES.to_owned();
+        call.args = vec![text.clone(), IdedExpr { id: 0, expr: Expr::Literal(position) }];
+        Ok(())
     }
 
     fn visit_loop(&mut self, comprehension: &mut ComprehensionExpr) -> Result<(), Fault> {

@@ -175,12 +175,13 @@ impl<'a> Field<'a> {
     ) -> Result<T, Fault> {
         let written = self.value.as_str().map_or_else(|| self.value.to_string(), str::to_owned);
         let options = options.iter().copied();
-        options.clone().find(|&option| name(option).eq_ignore_ascii_case(&written)).ok_or_else(
-            || {
+        options
+            .clone()
+            .find(|&option| name(option).eq_ignore_ascii_case(written.trim()))
+            .ok_or_else(|| {
                 let message = format!("unknown {noun} {}", quote(&written));
                 Fault::new(message, choices(&written, options.map(name)))
-            },
-        )
+            })
     }
 
     pub(super) fn mismatch(&self, expected: &str, example: &str) -> Fault {

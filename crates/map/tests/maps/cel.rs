@@ -38,6 +38,7 @@ fn the_standard_functions_and_macros_work() {
         "a.tags.exists_one(tag, tag == 'yy') && a.exists(key, key == 'due')",
         "a.tags.filter(tag, tag != 'x').map(tag, tag + '!') + ['z'] == ['yy!', 'z']",
         "b.startsWith('a') && b.contains('b') && b.matches('^[a-c]+$') && b.size() == 3",
+        "matches(b, 'b') && !b.matches('^b') && a.tags.all(tag, tag.matches('^[xy]+$'))",
         "timestamp(a.due) - timestamp('2030-01-01T00:00:00Z') == duration('24h')",
         "(b == 'abc' ? {'n': int('4')} : {'n': 0}).n == 4 && string(1) + b == '1abc'",
     ];
@@ -70,6 +71,7 @@ fn a_failure_counts_as_broken_and_says_why() {
         ("a < 5", json!("x"), "can't be evaluated when `a` is \"x\""),
         ("1 / a > 0", json!(0), "zero"),
         ("a + 1 > 0", json!(i64::MAX), "Overflow"),
+        ("a.matches('1')", json!(1), "can't be evaluated"),
         ("a", json!(1), "not bool"),
     ];
     for (expression, value, hint) in cases {
@@ -106,6 +108,8 @@ fn a_bad_expression_is_refused_at_load() {
         ("node(a) > 1", "one name in quotes"),
         ("node('release day') > 1", "Did you mean `release date`?"),
         ("len(a) > 1", "unknown function `len`"),
+        ("a.matches('(')", "unclosed group"),
+        ("a.matches(b)", "fixed pattern"),
         ("a == Thing{x: 1}", "message type"),
         (&format!("{}a", "a || ".repeat(500)), "longer than"),
     ];

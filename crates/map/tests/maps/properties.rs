@@ -83,7 +83,7 @@ fn any_expression() -> impl Strategy<Value = String> {
             "int(L)",
             "type(L)",
             "timestamp(L)",
-            "(L).matches(R)",
+            "(L).matches('a+')",
             "(L).all(b, R)",
             "[L].map(b, R)",
         ];
