@@ -4,6 +4,7 @@
 mod bench;
 mod completions;
 mod container;
+mod token;
 mod up;
 
 /// Makes the enum of a list of commands, in the order of the help, and its `run`.
@@ -45,6 +46,7 @@ commands! {
     // Looking back.
 
     // Agents and models.
+    Token => token,
 
     // Tools.
     Bench => bench,
