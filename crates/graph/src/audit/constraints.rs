@@ -1,0 +1,90 @@
+//! Checks after each event that the standing values keep the map's constraints.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mwa_map::{Constraint, DeclarationId, HarnessMap};
+use mwa_protocol::event::{Body, Event};
+use mwa_protocol::{AuditCheck, NodeName, Value};
+
+use super::Findings;
+use crate::model::{Model, Vertex};
+
+/// The standing values of the nodes that constraints name.
+#[derive(Default)]
+pub(super) struct Standing {
+    map: Option<HarnessMap>,
+    /// By a member's key. A plain node has the empty one, which no member can have.
+    values: BTreeMap<DeclarationId, BTreeMap<String, Value>>,
+}
+
+impl Standing {
+    /// The model already holds the event.
+    pub(super) fn check(&mut self, model: &Model, event: &Event, findings: &mut Findings) {
+        let touched: Vec<&NodeName> = match &event.body {
+            Body::Created { map } | Body::MapChanged { map, .. } => {
+                *self = Self { map: HarnessMap::from_document(map).ok(), ..Self::default() };
+                let nodes = model.vertices.keys().map_while(|vertex| match vertex {
+                    Vertex::Node(node) => Some(node),
+                    _ => None,
+                });
+                nodes.collect()
+            }
+            Body::Written(it) => {
+                let retracted = it.effects.retracted.iter().map(|clash| &clash.node);
+                it.episodes.iter().map(|episode| &episode.node).chain(retracted).collect()
+            }
+            Body::Judged(it) => {
+                it.effects.retracted.iter().map(|clash| &clash.node).chain([&it.node]).collect()
+            }
+            _ => return,
+        };
+        let Some(map) = &self.map else { return };
+        let mut due = BTreeSet::new();
+        for node in touched {
+            let Some(id) = map.find(node) else { continue };
+            let (constraints, key) =
+                (&map.declaration(id).constraints, node.split().1.unwrap_or(""));
+            if constraints.is_empty() {
+                continue;
+            }
+            let values = self.values.entry(id).or_default();
+            match standing_value(model, node) {
+                None => drop(values.remove(key)),
+                Some(value) if values.get(key) == Some(&value) => {}
+                Some(value) => {
+                    values.insert(key.to_owned(), value);
+                    due.extend(constraints.iter().map(|&position| (position, key)));
+                }
+            }
+        }
+        for (position, key) in due {
+            let constraint = &map.constraints()[position];
+            if let Some(cause) = self.breach(map, constraint, key) {
+                let (revision, text) = (event.revision, &constraint.text);
+                let detail = format!("revision {revision} breaks {text:?}: {cause}");
+                findings.add(AuditCheck::Constraints, detail);
+            }
+        }
+    }
+
+    /// A constraint joins members by key, so a change to a plain node concerns every key.
+    fn breach(&self, map: &HarnessMap, constraint: &Constraint, key: &str) -> Option<String> {
+        let is_family = |id: &DeclarationId| map.declaration(*id).family;
+        let keys: Vec<&str> = match constraint.nodes.iter().find(|id| is_family(id)) {
+            Some(family) if key.is_empty() => {
+                self.values.get(family)?.keys().map(String::as_str).collect()
+            }
+            _ => vec![key],
+        };
+        keys.into_iter().find_map(|key| {
+            let value = |id| self.values.get(id)?.get(if is_family(id) { key } else { "" });
+            let values: Option<Vec<_>> = constraint.nodes.iter().map(value).collect();
+            constraint.check(&values?).err()
+        })
+    }
+}
+
+fn standing_value(model: &Model, node: &NodeName) -> Option<Value> {
+    let revision = model.get(&Vertex::Node(node.clone()))?.revision("revision")?;
+    model.get(&Vertex::fact(node, revision))?.json("value")
+}

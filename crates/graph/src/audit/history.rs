@@ -1,0 +1,82 @@
+//! Checks on windows and conflicts, made on the graph that the log gives.
+
+use itertools::Itertools;
+use mwa_protocol::event::{Body, Event, Outcome};
+use mwa_protocol::{AuditCheck, ConflictStatus, Revision, Time};
+
+use super::Findings;
+use crate::fold::is_waiting;
+use crate::model::{Model, State, Vertex};
+
+fn is_live(model: &Model, conflict: Revision) -> bool {
+    let status = model.get(&Vertex::Conflict(conflict)).and_then(|it| it.variant("status"));
+    matches!(status, Some(ConflictStatus::Open | ConflictStatus::Escalated))
+}
+
+/// An event may join, judge or void only a conflict that is live before it.
+pub(super) fn check_addressee(model: &Model, event: &Event, findings: &mut Findings) {
+    let mut addressed = Vec::new();
+    match &event.body {
+        Body::Written(written) => {
+            addressed.extend(&written.effects.voided);
+            addressed.extend(written.episodes.iter().filter_map(|it| match &it.outcome {
+                Outcome::Contested { conflict, .. } if *conflict != event.revision => {
+                    Some(conflict)
+                }
+                _ => None,
+            }));
+        }
+        Body::Judged(it) => addressed.extend(it.effects.voided.iter().chain([&it.conflict])),
+        Body::MapChanged { voided, .. } => addressed.extend(voided),
+        _ => {}
+    }
+    for conflict in addressed.into_iter().filter(|&&conflict| !is_live(model, conflict)) {
+        let detail = format!(
+            "revision {} acts on conflict {conflict}, which is not waiting",
+            event.revision
+        );
+        findings.add(AuditCheck::Conflicts, detail);
+    }
+}
+
+pub(super) fn check_conflicts(model: &Model, findings: &mut Findings) {
+    for (vertex, element) in &model.vertices {
+        let waits_in = |episode: &Vertex| {
+            model.get(episode).filter(|it| is_waiting(it)).and_then(|it| it.revision("conflict"))
+        };
+        let (check, fault) = match vertex {
+            _ if element.state != State::New => (AuditCheck::Log, "is named, but never came about"),
+            Vertex::Episode(_) if waits_in(vertex).is_some_and(|id| !is_live(model, id)) => {
+                (AuditCheck::Conflicts, "got no outcome when its conflict ended")
+            }
+            Vertex::Conflict(id) if is_live(model, *id) => {
+                let mut rivals = model.rivals.get(id).into_iter().flatten();
+                if rivals.any(|rival| waits_in(rival) == Some(*id)) {
+                    continue;
+                }
+                (AuditCheck::Conflicts, "has not ended, though no episode waits in it")
+            }
+            _ => continue,
+        };
+        findings.add(check, format!("{vertex} {fault}"));
+    }
+}
+
+pub(super) fn check_windows(model: &Model, findings: &mut Findings) {
+    let never = Time::from_micros(i64::MAX);
+    for vertex in model.vertices.keys() {
+        let Vertex::Node(node) = vertex else { break };
+        let windows = model.facts_on(node).filter_map(|(vertex, fact)| {
+            Some((fact.time("valid_from")?, fact.time("valid_to").unwrap_or(never), vertex))
+        });
+        let mut latest: Option<(Time, &Vertex)> = None;
+        for (from, to, fact) in windows.filter(|(from, to, _)| from != to).sorted() {
+            if to < from {
+                findings.add(AuditCheck::Windows, format!("{fact} ends before it begins"));
+            } else if let Some((_, other)) = latest.filter(|&(end, _)| from < end) {
+                findings.add(AuditCheck::Windows, format!("{fact} overlaps {other} from {from}"));
+            }
+            latest = latest.max(Some((to, fact)));
+        }
+    }
+}

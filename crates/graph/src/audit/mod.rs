@@ -1,0 +1,134 @@
+//! Holds a world's log against MWA's promises, and its graph against the log.
+
+mod compare;
+mod constraints;
+mod history;
+
+use mwa_protocol::event::Event;
+use mwa_protocol::{
+    Audit, AuditCheck, Code, Finding, GetLog, GetSummary, Problem, Revision, Time, WorldName,
+};
+
+use self::constraints::Standing;
+use crate::database::{Transaction, cypher};
+use crate::graph::Marker;
+use crate::model::Model;
+use crate::{Graph, Source, fold};
+
+/// An audit keeps the whole graph in memory.
+const MOST_EVENTS: u64 = 500_000;
+const PAGE_EVENTS: u64 = 1000;
+const LISTED_FINDINGS: u64 = 100;
+
+/// Audits a live world up to its present revision. A graph that lags is compared as far as it has
+/// come, and its projector waits during the comparison. Writes go on.
+pub async fn audit(
+    source: &impl Source,
+    graph: Option<&Graph>,
+    world: &WorldName,
+) -> Result<Audit, Problem> {
+    let end = source.call(GetSummary {}).await?.revision;
+    if end.0 > MOST_EVENTS {
+        let detail = format!(
+            "an audit covers at most {MOST_EVENTS} events, and this world has {end}; \
+             `mwa rebuild` makes a graph of any size agree with its log"
+        );
+        return Err(Problem::new(Code::TooLarge, detail));
+    }
+    let mut auditor = Auditor::new(world);
+    if let Some(graph) = graph {
+        // Most of the log is read before the lock is taken.
+        auditor.read(source, graph.marker(world).await?.revision()).await?;
+        let mut transaction = graph.database.begin(world).await?;
+        let outcome = auditor.compare(source, &mut transaction).await;
+        transaction.roll_back().await;
+        outcome?;
+    }
+    auditor.read(source, end).await?;
+    history::check_windows(&auditor.model, &mut auditor.findings);
+    history::check_conflicts(&auditor.model, &mut auditor.findings);
+    Ok(auditor.findings.0)
+}
+
+#[derive(Default)]
+struct Findings(Audit);
+
+impl Findings {
+    fn add(&mut self, check: AuditCheck, detail: String) {
+        let total = self.0.totals.entry(check).or_default();
+        *total += 1;
+        if *total <= LISTED_FINDINGS {
+            self.0.findings.push(Finding { check, detail });
+        }
+    }
+}
+
+struct Auditor<'a> {
+    world: &'a WorldName,
+    model: Model,
+    standing: Standing,
+    time: Option<Time>,
+    findings: Findings,
+}
+
+impl<'a> Auditor<'a> {
+    fn new(world: &'a WorldName) -> Self {
+        let (model, standing, time, findings) = Default::default();
+        Self { world, model, standing, time, findings }
+    }
+
+    fn revision(&self) -> Revision {
+        self.findings.0.revision
+    }
+
+    /// Reads on to `end`, or as far as the log goes.
+    async fn read(&mut self, source: &impl Source, end: Revision) -> Result<(), Problem> {
+        while self.revision() < end {
+            let after = self.revision();
+            let limit = Some((end.0 - after.0).min(PAGE_EVENTS) as usize);
+            let page = source.call(GetLog { after, limit, ..Default::default() }).await?;
+            page.events.iter().for_each(|event| self.check(event));
+            if self.revision() <= after {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, event: &Event) {
+        let (revision, last) = (event.revision, self.revision());
+        if revision != last.next() {
+            self.findings.add(AuditCheck::Log, format!("revision {revision} follows {last}"));
+        }
+        if self.time.replace(event.time) > Some(event.time) {
+            let detail = format!("revision {revision} is dated before revision {last}");
+            self.findings.add(AuditCheck::Log, detail);
+        }
+        self.findings.0.revision = revision;
+        history::check_addressee(&self.model, event, &mut self.findings);
+        match fold::apply(&mut self.model, self.world, event) {
+            Ok(()) => self.standing.check(&self.model, event, &mut self.findings),
+            Err(error) => self.findings.add(AuditCheck::Log, error.to_string()),
+        }
+    }
+
+    async fn compare(
+        &mut self,
+        source: &impl Source,
+        transaction: &mut Transaction<'_>,
+    ) -> Result<(), Problem> {
+        let marker: Marker = transaction.one(cypher!("project/lock")).await?;
+        let projected = marker.revision();
+        if marker.is_outdated() || projected < self.revision() {
+            let detail = "the graph is being rebuilt; audit it when `mwa status` shows no lag";
+            return Err(Problem::new(Code::Unavailable, detail));
+        }
+        self.read(source, projected).await?;
+        self.findings.0.graph_revision = Some(projected);
+        if projected > self.revision() {
+            let detail = format!("the graph is at revision {projected}, ahead of the log");
+            self.findings.add(AuditCheck::Graph, detail);
+        }
+        Ok(compare::compare(transaction, &self.model, &mut self.findings).await?)
+    }
+}

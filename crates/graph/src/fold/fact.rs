@@ -1,0 +1,125 @@
+//! Facts, their windows and what they rest on.
+//!
+//! `valid_from` and `valid_to` say when a fact was true. `asserted_at` and `ended_at` are the
+//! revisions between which it stood, which are equal for a backdated fact.
+
+use itertools::Itertools;
+use mwa_protocol::event::{FactRef, Input};
+use mwa_protocol::{NodeName, Revision, Time, Value};
+
+use super::Fold;
+use crate::model::{Relation, Vertex};
+use crate::property::{Properties, Property, shorten};
+use crate::search;
+
+/// A fact that reads a family with more members than this is linked to the family alone. Otherwise
+/// a summary of a thousand files would add a thousand relationships each time it is redone.
+pub(crate) const LINKED_MEMBERS: usize = 100;
+
+/// The start of a value, for a caption.
+pub(super) fn preview(value: &Value) -> String {
+    let text = value.as_str().map_or_else(|| shorten(&value.to_string(), 60), |it| shorten(it, 60));
+    text.replace(char::is_control, " ")
+}
+
+impl Fold<'_> {
+    /// The episode's fact takes the place of `replaces`.
+    pub(super) fn stand(&mut self, it: &FactRef, value: &Value, replaces: Revision, from: Time) {
+        if replaces != Revision::UNSET {
+            let (fact, old) = (Vertex::Fact(it.clone()), Vertex::fact(&it.node, replaces));
+            self.end(&old, from, "write");
+            self.model.link(&fact, Relation::Supersedes, &old);
+        } else if from < self.time {
+            self.cut(&it.node, from, self.time);
+        }
+        self.assert(it, value, from);
+        let node = self.model.change(&Vertex::Node(it.node.clone()));
+        node.set("revision", it.revision).set("search_value", search::value_words(value));
+    }
+
+    pub(super) fn backdate(&mut self, it: &FactRef, value: &Value, from: Time, to: Time) {
+        self.cut(&it.node, from, to);
+        self.assert(it, value, from);
+        self.end(&Vertex::Fact(it.clone()), to, "backdated");
+    }
+
+    pub(super) fn unset(&mut self, node: &NodeName, fact: Revision, time: Time, cause: &str) {
+        self.end(&Vertex::fact(node, fact), time, cause);
+        let node = self.model.change(&Vertex::Node(node.clone()));
+        node.set("revision", Property::Null).set("search_value", Property::Null);
+    }
+
+    fn end(&mut self, fact: &Vertex, time: Time, cause: &str) {
+        let fact = self.model.change(fact);
+        fact.set("valid_to", time).set("ended_at", self.revision).set("ended_by", cause);
+    }
+
+    fn assert(&mut self, it: &FactRef, value: &Value, valid_from: Time) {
+        let (episode, vertex) = (Vertex::Episode(it.clone()), Vertex::Fact(it.clone()));
+        let written = self.model.get(&episode).cloned().unwrap_or_default();
+        let fact = self.model.create(&vertex);
+        fact.set("name", preview(value))
+            .set("value", value.to_string())
+            .set("valid_from", valid_from)
+            .set("asserted_at", self.revision);
+        for key in ["agent", "confidence", "reason"] {
+            fact.set(key, written.get(key).clone());
+        }
+        self.model.link(&episode, Relation::Asserted, &vertex);
+        self.model.link(&vertex, Relation::Of, &Vertex::Node(it.node.clone()));
+    }
+
+    /// Makes room from `after` to `until`: windows that end in between now end at `after`, or are
+    /// empty if they began later.
+    fn cut(&mut self, node: &NodeName, after: Time, until: Time) {
+        let in_the_way = self.model.facts_on(node).filter_map(|(vertex, fact)| {
+            fact.time("valid_to").filter(|&end| after < end && end <= until)?;
+            Some((vertex.clone(), after.max(fact.time("valid_from")?)))
+        });
+        for (fact, end) in in_the_way.collect_vec() {
+            self.model.change(&fact).set("valid_to", end);
+        }
+    }
+
+    pub(super) fn rest_on(&mut self, fact: &Vertex, inputs: &[Input]) {
+        let (mut facts, mut families) = (Vec::new(), Vec::new());
+        for Input { node, revision, .. } in inputs {
+            if let Some(family) = self.model.families.get(node.as_str()) {
+                families.push((Vertex::Node(family.clone()), Some(*revision)));
+                facts.extend(self.members_at(node.as_str(), *revision));
+            } else if *revision != Revision::UNSET {
+                facts.push(Vertex::fact(node, *revision));
+            }
+        }
+        let facts = facts.into_iter().filter(|input| input != fact).map(|input| (input, None));
+        self.model.relink(fact, Relation::DerivedFrom, facts, self.time);
+        self.model.relink(fact, Relation::Gathers, families, self.time);
+    }
+
+    /// The facts that stood on a family's members at a revision.
+    fn members_at(&self, base: &str, at: Revision) -> Vec<Vertex> {
+        let stood = |fact: &Properties| {
+            fact.revision("asserted_at").is_some_and(|start| start <= at)
+                && fact.revision("ended_at").is_none_or(|end| at < end)
+        };
+        let members = self.model.linked_members(base).into_iter();
+        members
+            .filter_map(|member| self.model.facts_on(member).rfind(|(_, fact)| stood(fact)))
+            .map(|(vertex, _)| vertex.clone())
+            .collect()
+    }
+}
+
+impl crate::model::Model {
+    /// A family's own node and all members that it ever had, or none if they are too many.
+    pub(crate) fn linked_members(&self, base: &str) -> Vec<&NodeName> {
+        let Ok(prefix) = NodeName::new(&format!("{base}[")) else { return Vec::new() };
+        let from_prefix = self.vertices.range(Vertex::Node(prefix.clone())..);
+        let members = from_prefix.map_while(|(vertex, _)| match vertex {
+            Vertex::Node(name) if name.as_str().starts_with(prefix.as_str()) => Some(name),
+            _ => None,
+        });
+        let members = members.take(LINKED_MEMBERS + 2).collect_vec();
+        if members.len() > LINKED_MEMBERS + 1 { Vec::new() } else { members }
+    }
+}

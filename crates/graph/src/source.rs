@@ -1,0 +1,17 @@
+//! The live world, from which context and audits take what must not lag.
+
+use mwa_protocol::{Answer, Operation, Problem, Request};
+
+/// Runs operations on one world.
+pub trait Source: Sync {
+    fn execute(&self, operation: Operation)
+    -> impl Future<Output = Result<Answer, Problem>> + Send;
+
+    fn call<R: Request>(
+        &self,
+        request: R,
+    ) -> impl Future<Output = Result<R::Answer, Problem>> + Send {
+        let answer = self.execute(request.into());
+        async { answer.await?.try_into() }
+    }
+}

@@ -1,0 +1,2 @@
+UNWIND $rows AS row
+MERGE (:Agent {world: $world, name: row.name})

@@ -1,0 +1,2 @@
+MATCH (w:World {world: $world})
+DETACH DELETE w

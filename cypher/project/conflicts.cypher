@@ -1,0 +1,3 @@
+UNWIND $rows AS row
+MERGE (c:Conflict {world: $world, id: row.id})
+SET c += row

@@ -1,0 +1,3 @@
+UNWIND $rows AS row
+MERGE (n:Node {world: $world, name: row.name})
+SET n += row

@@ -1,0 +1,7 @@
+UNWIND $rows AS row
+MATCH (episode:Episode {world: $world, node: row.from.node, revision: row.from.revision})
+USING INDEX SEEK episode:Episode(world, node, revision)
+MATCH (conflict:Conflict {world: $world, id: row.to.id})
+USING INDEX SEEK conflict:Conflict(world, id)
+CREATE (episode)-[r:RIVAL_IN]->(conflict)
+SET r = row.properties

@@ -1,0 +1,1 @@
+CREATE CONSTRAINT mwa_agent IF NOT EXISTS FOR (a:Agent) REQUIRE (a.world, a.name) IS UNIQUE

@@ -1,0 +1,1 @@
+CREATE CONSTRAINT mwa_node IF NOT EXISTS FOR (n:Node) REQUIRE (n.world, n.name) IS UNIQUE
