@@ -1,6 +1,7 @@
 """Takes ready nodes from the server, runs their producer, and answers."""
 
 import asyncio
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,11 @@ class Producer:
     async def _take_work(self, session: Session, shape: Shape, wanted: asyncio.Event) -> None:
         remote, name = session.remote, shape.bare(self.node)
         slots = asyncio.Semaphore(self.concurrency)
+
+        def finish(lease: Lease, _job: object) -> None:
+            lease.end()  # Even if the job was cancelled before it began.
+            slots.release()
+
         while True:
             await slots.acquire()
             wanted.clear()
@@ -61,7 +67,7 @@ class Producer:
                 raise
             if work:
                 job = session.run(self._answer(session, shape, lease, work))
-                job.add_done_callback(lambda _: slots.release())
+                job.add_done_callback(functools.partial(finish, lease))
             else:
                 slots.release()
                 await wanted.wait()

@@ -1,0 +1,61 @@
+/** A claim that renews itself until it is given up. */
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { Unavailable } from "./errors.js";
+import type { Remote } from "./remote.js";
+import type { Claim } from "./types.js";
+
+export const CLAIM_TTL_MS = 30_000;
+const RELEASE_MS = 2000;
+
+export interface Hold {
+  readonly claim: Claim;
+  /** Aborts when a renewal is refused. Writes to the node are then refused as well. */
+  readonly lost: AbortSignal;
+}
+
+export class Lease implements Hold {
+  readonly #remote: Remote;
+  readonly #lost = new AbortController();
+  readonly #ended = new AbortController();
+
+  constructor(
+    remote: Remote,
+    readonly claim: Claim,
+    ttlMs: number,
+  ) {
+    this.#remote = remote;
+    this.#renew(ttlMs).catch((error) => this.#ended.signal.aborted || this.#lost.abort(error));
+  }
+
+  get lost(): AbortSignal {
+    return this.#lost.signal;
+  }
+
+  async #renew(ttlMs: number): Promise<never> {
+    const { connection, agent } = this.#remote;
+    const patience = { retryMs: ttlMs / 3, signal: this.#ended.signal };
+    for (;;) {
+      await sleep(ttlMs / 3, undefined, { signal: patience.signal });
+      await connection
+        .call("renew", { agent, token: this.claim.token, ttl_ms: ttlMs }, patience)
+        .catch((error) => {
+          if (!(error instanceof Unavailable)) throw error;
+        });
+    }
+  }
+
+  /** Stops renewing a claim that the server has released by itself. */
+  forget(): void {
+    this.#ended.abort();
+  }
+
+  async release(): Promise<void> {
+    if (this.#ended.signal.aborted) return;
+    this.forget();
+    const { connection, agent } = this.#remote;
+    await connection
+      .call("release", { agent, token: this.claim.token }, { retryMs: RELEASE_MS })
+      .catch(() => "then it runs out by itself");
+  }
+}

@@ -1,0 +1,225 @@
+/** Requests to one world: finding it, sending, and retrying. */
+
+import http from "node:http";
+import https from "node:https";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Address, findProject, findServer, readText } from "./discovery.js";
+import {
+  fromProblem,
+  InvalidMap,
+  messageOf,
+  SetupError,
+  Unavailable,
+  UnknownWorld,
+} from "./errors.js";
+import { type DeclaredNodes, Shape } from "./nodes.js";
+import { plain } from "./values.js";
+
+export interface ConnectionOptions {
+  /** `http`, `https`, `ws` or `wss`. By default `MWA_URL`, or the local `mwa up`. */
+  mwaUrl?: string;
+  /** By default `MWA_TOKEN`, or that of the local `mwa up`. */
+  token?: string;
+  /** By default `MWA_WORLD`, `mwa.toml`, the map's domain, or the server's only world. */
+  world?: string;
+  /** A file or an object. It creates the world if that is missing. */
+  harnessMap?: string | URL | object;
+  /** How long a request is retried for. By default 30,000. */
+  timeoutMs?: number;
+}
+
+export interface Patience {
+  retryMs?: number;
+  signal?: AbortSignal;
+}
+
+export type Fields = { wait_ms?: number; [field: string]: unknown };
+
+export const LONG_POLL_MS = 20_000;
+/** How long an attempt may take, beyond the wait that it asked for. */
+const ANSWER_MS = 15_000;
+const FIRST_PAUSE_MS = 20;
+const LONGEST_PAUSE_MS = 1000;
+
+// Unlike the global agents, these never pick up a proxy from the environment.
+const plainAgent = new http.Agent({ keepAlive: true });
+const secureAgent = new https.Agent({ keepAlive: true });
+
+interface Outgoing extends Patience {
+  method: string;
+  path: string;
+  body?: string;
+  waitMs?: number;
+}
+
+/** Nothing is read or sent before the first request. */
+export class Connection {
+  world: string | undefined;
+  readonly timeoutMs: number;
+  readonly #options: ConnectionOptions;
+  readonly #tokenFile: string;
+  #address?: Address;
+  #reached = false;
+  #path?: Promise<string>;
+  #shape?: Shape;
+
+  constructor(options: ConnectionOptions, tokenFile = "connection.json") {
+    this.#options = options;
+    this.#tokenFile = tokenFile;
+    this.world = options.world;
+    this.timeoutMs = options.timeoutMs ?? 30_000;
+  }
+
+  /** Runs one operation of the protocol. */
+  call<T>(op: string, fields: Fields = {}, patience?: Patience): Promise<T> {
+    return this.post("/call", { op, ...fields }, patience);
+  }
+
+  async post<T>(route: string, fields: Fields, patience?: Patience): Promise<T> {
+    const request = { method: "POST", body: JSON.stringify(fields), waitMs: fields.wait_ms };
+    const path = (await this.#open()) + route;
+    return JSON.parse(await this.#request({ ...request, ...patience, path }));
+  }
+
+  async get(route: string, query: Record<string, string | number | undefined>): Promise<string> {
+    const search = new URLSearchParams();
+    for (const [name, item] of Object.entries(query)) {
+      if (item !== undefined) search.set(name, String(item));
+    }
+    return this.#request({ method: "GET", path: `${await this.#open()}${route}?${search}` });
+  }
+
+  async pages<T>(op: string, fields: Fields, patience?: Patience): Promise<[T, ...T[]]> {
+    let page = await this.call<T & { next?: string }>(op, fields, patience);
+    const pages: [T, ...T[]] = [page];
+    while (page.next) {
+      page = await this.call(op, { ...fields, cursor: page.next, wait_ms: undefined }, patience);
+      pages.push(page);
+    }
+    return pages;
+  }
+
+  async shape(refresh = false): Promise<Shape> {
+    if (!this.#shape || refresh) {
+      this.#shape = new Shape((await this.call<{ map: DeclaredNodes }>("get_map")).map);
+    }
+    return this.#shape;
+  }
+
+  #open(): Promise<string> {
+    this.#path ??= this.#chooseWorld().catch((error) => {
+      this.#path = undefined;
+      throw error;
+    });
+    return this.#path;
+  }
+
+  /** Chooses the world, creates it if it is missing, and gives its path. */
+  async #chooseWorld(): Promise<string> {
+    const project = findProject();
+    const map = this.#options.harnessMap ? load(this.#options.harnessMap) : undefined;
+    this.world ||= process.env.MWA_WORLD || project.world || map?.domain;
+    this.world ||= await this.#onlyWorld();
+    const path = `/v1/worlds/${encodeURIComponent(this.world)}`;
+    if (map) {
+      await this.#request({ method: "PUT", path, body: map.source });
+    } else if (project.map && this.world === project.world) {
+      // The project's file may be ahead of the world's map, which is no reason to refuse.
+      try {
+        await this.#request({ method: "GET", path: `${path}/map` });
+      } catch (error) {
+        if (!(error instanceof UnknownWorld)) throw error;
+        await this.#request({ method: "PUT", path, body: load(project.map).source });
+      }
+    }
+    return path;
+  }
+
+  async #onlyWorld(): Promise<string> {
+    const { worlds } = JSON.parse(await this.#request({ method: "GET", path: "/v1/worlds" }));
+    if (worlds.length === 1) return worlds[0];
+    const found = worlds.length ? `has ${worlds.slice(0, 20).join(", ")}` : "has none yet";
+    throw new SetupError(
+      `say which world, with world, harnessMap or MWA_WORLD; the server ${found}`,
+    );
+  }
+
+  #findServer(): Address {
+    return findServer({ url: this.#options.mwaUrl, token: this.#options.token }, this.#tokenFile);
+  }
+
+  /** Sends the same bytes until they are answered, so a retried write keeps its id. */
+  async #request(request: Outgoing): Promise<string> {
+    let address = this.#address ?? this.#findServer();
+    let deadline: number | undefined;
+    for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS)) {
+      try {
+        return await this.#attempt(address, request);
+      } catch (error) {
+        request.signal?.throwIfAborted();
+        deadline ??= performance.now() + (request.retryMs ?? this.timeoutMs);
+        // A server that has never answered is more likely off than restarting.
+        const mayPass = error instanceof Unavailable && this.#reached;
+        if (!mayPass || performance.now() >= deadline) throw error;
+        if (pauseMs < LONGEST_PAUSE_MS && pauseMs * 2 >= LONGEST_PAUSE_MS) {
+          console.warn(`mwa: ${error.message}; still trying`);
+        }
+      }
+      await sleep((pauseMs * (1 + Math.random())) / 2, undefined, { signal: request.signal });
+      try {
+        address = this.#findServer(); // `mwa up` may come back on another port.
+      } catch {
+        // Its file is gone while it is down.
+      }
+    }
+  }
+
+  async #attempt(address: Address, request: Outgoing): Promise<string> {
+    const { status, type, text } = await exchange(address, request).catch((error) => {
+      this.#reached ||= error.code === "ECONNRESET";
+      const cause = error.code ?? error.message;
+      throw new Unavailable(`no answer from ${address.url} (${cause}); is \`mwa up\` running?`);
+    });
+    this.#address = address;
+    this.#reached = true;
+    if (status === 200) return text;
+    if (type?.startsWith("application/problem+json")) throw fromProblem(JSON.parse(text));
+    const Kind = [429, 502, 503, 504].includes(status) ? Unavailable : SetupError;
+    throw new Kind(`${address.url} answered ${status}, and not as an MWA server does`);
+  }
+}
+
+/** One request. Redirects are not followed, so the token goes nowhere else. */
+function exchange({ url, token }: Address, { method, path, body, waitMs = 0, signal }: Outgoing) {
+  const [{ request }, agent] = url.startsWith("https") ? [https, secureAgent] : [http, plainAgent];
+  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+  const options = { method, headers, agent, signal, timeout: waitMs + ANSWER_MS };
+  return new Promise<{ status: number; type?: string; text: string }>((resolve, reject) => {
+    const outgoing = request(url + path, options, (response) => {
+      const { statusCode: status = 0, headers } = response;
+      let text = "";
+      response.setEncoding("utf8").on("error", reject);
+      response.on("data", (chunk) => {
+        text += chunk;
+      });
+      response.on("end", () => resolve({ status, type: headers["content-type"], text }));
+    });
+    outgoing.on("timeout", () => outgoing.destroy(new Error("it took too long")));
+    outgoing.on("error", reject).end(body);
+  });
+}
+
+/** A file is sent as it is, so that errors can name a line. */
+function load(map: string | URL | object): { source: string; domain?: string } {
+  try {
+    const isFile = typeof map === "string" || map instanceof URL;
+    const source = isFile ? readText(map) : JSON.stringify(plain(map));
+    const domain = JSON.parse(source)?.domain;
+    return { source, domain: typeof domain === "string" ? domain : undefined };
+  } catch (error) {
+    if (error instanceof SyntaxError) {
+      throw new InvalidMap(`the map ${map} is not JSON: ${error.message}`);
+    }
+    throw new SetupError(`cannot read the map ${map}: ${messageOf(error)}`);
+  }
+}

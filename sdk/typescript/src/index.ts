@@ -1,0 +1,35 @@
+/** The TypeScript SDK of MWA, one shared world for a team of agents. */
+
+export { type AgentOptions, arbiter, type UpdateHandler, WorldAgent } from "./agent.js";
+export type { Judge, Ruling } from "./arbiters.js";
+export type { Hold } from "./claims.js";
+export type { ConnectionOptions } from "./connection.js";
+export {
+  ClaimHeld,
+  ClaimLost,
+  Forbidden,
+  InvalidMap,
+  InvalidRequest,
+  MapDiffers,
+  MwaError,
+  NotFound,
+  NotSettled,
+  SchemaViolation,
+  SetupError,
+  TooLarge,
+  Unauthorized,
+  Unavailable,
+  UnknownNode,
+  UnknownWorld,
+} from "./errors.js";
+export { WorldInspector } from "./inspector.js";
+export { type ProducerOptions, Result } from "./producers.js";
+export type * from "./types.js";
+export type {
+  ChangeOptions,
+  ClaimOptions,
+  ContextQuery,
+  When,
+  World,
+  WriteOptions,
+} from "./world.js";

@@ -1,0 +1,189 @@
+/** What the server answers. Fields keep the protocol's spelling. */
+
+export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+
+export type Status = "applied" | "agreed" | "rejected" | "contested" | "escalated_to_human";
+
+export interface Fact<T = Json> {
+  value: T;
+  revision: number;
+  agent: string;
+  confidence: number;
+  reason: string | null;
+  supporters: string[];
+  inputs: Record<string, number>;
+  stale: boolean;
+  stale_path?: string[];
+  contested: boolean;
+  valid_from: string;
+  valid_to: string | null;
+}
+
+export interface Score {
+  revision: number;
+  score: number;
+  probability: number;
+  criteria: Record<string, number>;
+}
+
+export interface Resolution {
+  decision: "apply_proposed" | "keep_existing" | "escalate";
+  reason: string;
+  rule_applied: string;
+  confidence: number;
+  scoring: Score[];
+}
+
+/** The outcome of a write or a retraction. */
+export interface Receipt {
+  status: Status;
+  revision: number;
+  node: string;
+  /** What now stands on the node. */
+  fact: Fact | null;
+  resolution?: Resolution;
+  changed?: string[];
+  conflict?: number;
+}
+
+export interface TransactionReceipt {
+  status: Status;
+  revision: number;
+  receipts: Receipt[];
+}
+
+export interface Episode {
+  revision: number;
+  time: string;
+  agent: string;
+  action: "write" | "retraction";
+  value: Json;
+  status: Status;
+  confidence: number;
+  reason: string | null;
+  resolution?: Resolution;
+}
+
+/** A node that keeps the world from settling, and who can act. */
+export interface Waiting {
+  node: string;
+  cause: string;
+  detail: string;
+  agents: string[];
+}
+
+export interface WorldView {
+  revision: number;
+  settled: boolean;
+  waiting: Waiting[];
+  facts: Record<string, Fact>;
+}
+
+export interface WorldUpdate {
+  type: "world_update";
+  /** 0 for a fact that already stood when the handler started. */
+  seq: number;
+  revision: number;
+  node: string;
+  value: Json;
+  fact_revision: number;
+  retracted?: boolean;
+  agent: string;
+  reason: string | null;
+  affected_nodes: string[];
+}
+
+/** The node to produce, and what changed since its fact was made. */
+export interface Redo {
+  node: string;
+  inputs: Record<string, Json>;
+  changed: { node: string; retracted: boolean; agent: string | null; reason: string | null }[];
+  based_on: Record<string, number>;
+  omitted?: string[];
+}
+
+export interface ConflictLost {
+  type: "conflict_lost";
+  seq: number;
+  revision: number;
+  node: string;
+  conflict: number | null;
+  winner_node: string;
+  winner_revision: number;
+  winner_value: Json;
+  reason: string;
+  rule_applied: string;
+  winner_score: number | null;
+  loser_score: number | null;
+  update_plan: string[][];
+}
+
+export type Notice = WorldUpdate | ConflictLost | (Redo & { type: "redo"; seq: number });
+
+export interface Claim {
+  token: number;
+  agent: string;
+  node?: string;
+  skill?: string;
+  expires_at: string;
+}
+
+export interface Rival {
+  revision: number;
+  node: string;
+  agent: string;
+  value: Json;
+  confidence: number;
+  reason: string | null;
+  supporters: string[];
+  standing: boolean;
+  stale: boolean;
+}
+
+export interface Conflict {
+  id: number;
+  node: string;
+  status: "open" | "escalated" | "resolved" | "void";
+  opened_at: string;
+  rivals: Rival[];
+  leader: number | null;
+  resolution: Resolution | null;
+}
+
+/** A conflict that the rules could not decide. */
+export interface Case {
+  conflict: number;
+  seen: number;
+  node: string;
+  description: string;
+  guidance: string[];
+  constraints: string[];
+  /** Best score first. */
+  rivals: Rival[];
+  scoring: Score[];
+  context: Record<string, Json>;
+  threshold: number;
+}
+
+export interface CausalStep {
+  node: string;
+  fact: Fact;
+  standing: boolean;
+  verdict: Resolution | null;
+}
+
+/** What bears on a node or a question. */
+export interface Context {
+  revision: number;
+  focus: string[];
+  nodes: {
+    node: string;
+    relation: "focus" | "upstream" | "downstream" | "constraint";
+    description: string;
+    fact: Pick<Fact, "value" | "revision" | "agent" | "reason" | "stale" | "contested"> | null;
+  }[];
+  constraints: string[];
+  conflicts: Json[];
+  based_on: Record<string, number>;
+  truncated?: boolean;
+}
