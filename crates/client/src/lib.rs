@@ -1,20 +1,29 @@
 //! The Rust SDK of MWA.
 //!
 //! A [`Client`] reaches a server, and a [`World`] runs any operation of [`protocol`] on one of its
-//! worlds.
+//! worlds. A [`Session`] reads and writes without a thought for revisions, and an [`Agent`] runs
+//! handlers when the world has news for it.
 
+mod agent;
 mod client;
 mod discovery;
 mod error;
+mod lease;
 mod pages;
 mod project;
+mod session;
+mod subscription;
 mod world;
 
+pub use agent::{Agent, Failure, HandlerError, RunningAgent};
 pub use client::Client;
 pub use discovery::{Credential, Discovery};
 pub use error::Error;
+pub use lease::Lease;
 pub use mwa_protocol as protocol;
 pub use pages::Paged;
 pub use project::Project;
 pub use reqwest::Method;
+pub use session::{Claimed, Proposal, Session};
+pub use subscription::Subscription;
 pub use world::World;

@@ -1,0 +1,236 @@
+//! Starts an agent, and hands each notice to the handlers that it is for.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use mwa_protocol::{
+    AgentName, ConflictLost, Create, Fact, GetMap, News, NodeName, Register, Revision, WorldUpdate,
+};
+use tokio::{
+    sync::mpsc,
+    task::{JoinHandle, JoinSet},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    Agent, Failure,
+    handler::Handler,
+    producer::Producer,
+    selection::{self, Selection},
+};
+use crate::{Error, Session, Subscription, World};
+
+/// Notices waiting for one handler. Past this the agent stops reading, and the rest wait on the
+/// server.
+const BACKLOG: usize = 1024;
+
+/// A started agent. Dropping it stops the agent in the background.
+#[must_use = "dropping a running agent stops it"]
+pub struct RunningAgent {
+    task: JoinHandle<Result<(), Error>>,
+    stop_on_drop: DropGuard,
+}
+
+impl RunningAgent {
+    /// Cancels the handlers that are running, and releases the claims of its producers.
+    pub async fn stop(self) -> Result<(), Error> {
+        drop(self.stop_on_drop);
+        self.task.await.unwrap_or(Ok(()))
+    }
+
+    /// Runs until the agent cannot go on: its token is revoked, or its world deleted.
+    pub async fn wait(self) -> Result<(), Error> {
+        self.task.await.unwrap_or(Ok(()))
+    }
+}
+
+impl Agent {
+    /// Registers the agent. Once this returns, it misses nothing, however long the server is away.
+    pub async fn start(self, world: &World) -> Result<RunningAgent, Error> {
+        if let Some(map) = self.map {
+            world.call(Create { map }).await?;
+        }
+        let declared = selection::declared(&world.call(GetMap::default()).await?.map);
+        let select = |name: &str| Selection::new(name, &declared);
+        let watched: Vec<_> = if self.watches.is_empty() && !self.on_update.is_empty() {
+            declared.iter().map(|name| select(name.as_str())).collect::<Result<_, _>>()?
+        } else {
+            self.watches.iter().map(|name| select(name)).collect::<Result<_, _>>()?
+        };
+
+        let stopping = CancellationToken::new();
+        let stop_on_drop = stopping.clone().drop_guard();
+        // Work that is under way must outlast an outage, or its notice would be lost.
+        let patient = world.client().clone().with_patience(Duration::MAX);
+        let shared = Shared {
+            world: patient.world(world.name().clone()),
+            agent: self.name.clone(),
+            on_failure: self.on_failure,
+            stopping: stopping.clone(),
+        };
+        let mut queues = Queues::default();
+        for (node, handler) in self.on_update {
+            let seen = |update: &WorldUpdate| (update.node.clone(), update.fact_revision);
+            let queue = shared.listen(handler, seen, &mut queues.tasks);
+            queues.updates.push((node.as_deref().map(select).transpose()?, queue));
+        }
+        for handler in self.on_loss {
+            let seen = |loss: &ConflictLost| (loss.winner_node.clone(), loss.winner_revision);
+            let queue = shared.listen(handler, seen, &mut queues.tasks);
+            queues.losses.push(queue);
+        }
+        for (node, function) in self.producers {
+            let (declared, stopping) = (declared.clone(), stopping.clone());
+            let producer = Producer { function, declared, claim_term: self.claim_term, stopping };
+            let queue = shared.produce(producer, self.concurrency, &mut queues.tasks);
+            queues.redos.push((select(&node)?, queue));
+        }
+        // The producer of one member comes before that of its whole family.
+        queues.redos.sort_by_key(|(selection, _)| matches!(selection, Selection::Family(_)));
+
+        let registration = Register {
+            agent: self.name.clone(),
+            watches: watched.iter().map(|selection| selection.name().clone()).collect(),
+            produces: queues.redos.iter().map(|(selection, _)| selection.name().clone()).collect(),
+            resend: true,
+        };
+        let registered = world.call(registration).await?;
+        let mut standing = BTreeMap::new();
+        for selection in &watched {
+            let facts = selection.facts_at(world, registered.revision).await?;
+            standing.extend(facts.into_iter().map(|(node, fact)| ((fact.revision, node), fact)));
+        }
+        let standing = standing.into_iter().map(|((_, node), fact)| as_update(node, fact));
+        let subscription = world.subscribe(self.name, registered.seq);
+        let task = tokio::spawn(queues.run(standing.collect(), subscription, stopping));
+        Ok(RunningAgent { task, stop_on_drop })
+    }
+}
+
+fn as_update(node: NodeName, fact: Fact) -> News {
+    News::WorldUpdate(WorldUpdate {
+        affected_nodes: vec![node.clone()],
+        node,
+        value: fact.value,
+        fact_revision: fact.revision,
+        retracted: false,
+        agent: fact.agent,
+        reason: fact.reason,
+    })
+}
+
+/// What the task of every handler needs.
+#[derive(Clone)]
+struct Shared {
+    world: World,
+    agent: AgentName,
+    on_failure: Arc<dyn Fn(Failure) + Send + Sync>,
+    stopping: CancellationToken,
+}
+
+impl Shared {
+    fn session(&self) -> Session {
+        self.world.session(self.agent.clone())
+    }
+
+    fn report(&self, node: NodeName, outcome: Result<(), String>) {
+        if let Err(reason) = outcome {
+            (self.on_failure)(Failure { agent: self.agent.clone(), node, reason });
+        }
+    }
+
+    /// `seen` gives the fact that a notice shows to its handler.
+    fn listen<In: Send + 'static>(
+        &self,
+        handler: Handler<In, ()>,
+        seen: fn(&In) -> (NodeName, Revision),
+        tasks: &mut JoinSet<()>,
+    ) -> mpsc::Sender<In> {
+        let (shared, (queue, mut inbox)) = (self.clone(), mpsc::channel(BACKLOG));
+        tasks.spawn(async move {
+            let listening = async {
+                while let Some(input) = inbox.recv().await {
+                    let (session, (node, revision)) = (shared.session(), seen(&input));
+                    session.saw([(node.clone(), revision)]);
+                    shared.report(node, handler.run(input, session).await);
+                }
+            };
+            shared.stopping.run_until_cancelled(listening).await;
+        });
+        queue
+    }
+
+    fn produce(
+        &self,
+        producer: Producer,
+        concurrency: usize,
+        tasks: &mut JoinSet<()>,
+    ) -> mpsc::Sender<NodeName> {
+        let (shared, (queue, mut inbox)) = (self.clone(), mpsc::channel(BACKLOG));
+        tasks.spawn(async move {
+            let (shared, producer) = (&shared, &producer);
+            let answer = |node: NodeName| async move {
+                shared.report(node.clone(), producer.answer(node, shared.session()).await);
+            };
+            let nodes = stream::poll_fn(|context| inbox.poll_recv(context));
+            nodes.for_each_concurrent(concurrency, answer).await;
+        });
+        queue
+    }
+}
+
+/// The way to each handler's task.
+#[derive(Default)]
+struct Queues {
+    updates: Vec<(Option<Selection>, mpsc::Sender<WorldUpdate>)>,
+    losses: Vec<mpsc::Sender<ConflictLost>>,
+    redos: Vec<(Selection, mpsc::Sender<NodeName>)>,
+    tasks: JoinSet<()>,
+}
+
+impl Queues {
+    async fn run(
+        mut self,
+        standing: Vec<News>,
+        mut subscription: Subscription,
+        stopping: CancellationToken,
+    ) -> Result<(), Error> {
+        let delivering = async {
+            for news in standing {
+                self.deliver(news).await;
+            }
+            loop {
+                self.deliver(subscription.next().await?.news).await;
+            }
+        };
+        let outcome = stopping.run_until_cancelled(delivering).await;
+        stopping.cancel();
+        self.redos.clear();
+        while self.tasks.join_next().await.is_some() {}
+        outcome.unwrap_or(Ok(()))
+    }
+
+    /// A queue is closed only when the agent is stopping, and then nothing more is wanted.
+    async fn deliver(&self, news: News) {
+        match news {
+            News::WorldUpdate(update) => {
+                for (selection, queue) in &self.updates {
+                    if selection.as_ref().is_none_or(|selection| selection.holds(&update.node)) {
+                        let _ = queue.send(update.clone()).await;
+                    }
+                }
+            }
+            News::ConflictLost(loss) => {
+                for queue in &self.losses {
+                    let _ = queue.send(loss.clone()).await;
+                }
+            }
+            News::Redo(redo) => {
+                let producer = self.redos.iter().find(|(selection, _)| selection.holds(&redo.node));
+                if let Some((_, queue)) = producer {
+                    let _ = queue.send(redo.node).await;
+                }
+            }
+        }
+    }
+}
