@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use mwa_client::Error;
+use mwa_map::MapError;
 use mwa_protocol::{Code, Problem, Status};
 use serde_json::json;
 
@@ -63,6 +64,13 @@ pub(crate) fn report(error: &anyhow::Error, json: bool) -> Exit {
     if error.is::<output::Closed>() {
         return Exit::Success;
     }
+    if let Some(faults) = error.downcast_ref::<MapError>() {
+        if json {
+            return report(&Problem::from(faults.clone()).into(), json);
+        }
+        output::diagnostic(faults);
+        return Exit::Invalid;
+    }
     let from_client = error.chain().find_map(|cause| cause.downcast_ref::<Error>());
     let problem = match from_client {
         Some(Error::Problem(problem)) => Some(problem),
@@ -79,6 +87,7 @@ pub(crate) fn report(error: &anyhow::Error, json: bool) -> Exit {
     match (problem, from_client) {
         (Some(problem), _) => problem.code.into(),
         (_, Some(Error::Setup(_))) => Exit::Invalid,
+        (_, Some(Error::ClaimHeld(_))) => Exit::Refused,
         (_, Some(_)) => Exit::Unavailable,
         _ => Exit::Failure,
     }

@@ -2,6 +2,8 @@
 
 mod commands;
 pub mod exit;
+pub mod input;
+pub mod narration;
 pub mod options;
 pub mod output;
 

@@ -3,14 +3,14 @@
 
 use std::{
     fmt::{self, Display, Write as _},
-    io::{self, Write as _},
+    io::{self, IsTerminal, Write as _},
 };
 
 use anyhow::Result;
 use comfy_table::{Attribute, Cell, ContentArrangement, presets};
 use console::Style;
 use itertools::Itertools;
-use mwa_protocol::Value;
+use mwa_protocol::{Problem, Value};
 use serde::Serialize;
 
 /// The reader has left, as `head` does. The command ends quietly.
@@ -151,6 +151,38 @@ pub(crate) fn error(detail: &str, items: &[String]) {
     let _ = writeln!(io::stderr(), "{label} {}{items}", clean_lines(detail));
 }
 
+/// Draws an error with the lines of the file that it is about. Colour would need control codes, so
+/// it has none.
+pub(crate) fn diagnostic(error: &dyn miette::Diagnostic) {
+    let mut drawing = String::new();
+    let _ = miette::GraphicalReportHandler::new_themed(miette::GraphicalTheme::unicode_nocolor())
+        .with_width(100)
+        .with_links(false)
+        .render_report(&mut drawing, error);
+    note(drawing.trim_end());
+}
+
+/// Prints `answer` as JSON if `json`, and otherwise the lines that tell it.
+pub fn either(
+    json: bool,
+    answer: &impl Serialize,
+    lines: impl IntoIterator<Item = Line>,
+) -> Result<()> {
+    if json { self::json(answer) } else { lines.into_iter().try_for_each(|line| line.print()) }
+}
+
+/// Asks before something that cannot be undone. Without a terminal nobody can answer.
+pub fn confirm(question: &str) -> Result<bool> {
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Err(Problem::invalid(format!("{question} Give --yes to go ahead")).into());
+    }
+    Ok(dialoguer::Confirm::new()
+        .with_prompt(clean(question))
+        .default(false)
+        .wait_for_newline(true)
+        .interact()?)
+}
+
 /// Prints indented JSON. Cleaning leaves its meaning as it was.
 pub fn json(value: &impl Serialize) -> Result<()> {
     text(serde_json::to_string_pretty(value)?)
@@ -159,6 +191,15 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 /// Prints JSON on one line, for streams.
 pub fn json_line(value: &impl Serialize) -> Result<()> {
     line(serde_json::to_string(value)?)
+}
+
+/// Prints each label with its text, leaving out those that have none.
+pub fn fields<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> Result<()> {
+    let rows: Vec<_> = rows.into_iter().filter(|(_, text)| !text.is_empty()).collect();
+    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    rows.iter().try_for_each(|(label, text)| {
+        Line::new(Tone::Faint, format!("  {label:<width$}  ")).plain(text).print()
+    })
 }
 
 /// Prints rows under a header, wrapped to the terminal's width.

@@ -3,6 +3,7 @@
 use std::{io::ErrorKind, path::PathBuf};
 
 use mwa_protocol::connection::{self, AdminFile, ConnectionFile};
+use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::{Client, Error};
@@ -37,7 +38,7 @@ impl Discovery {
         if let (Some(url), Some(token)) = (&url, &token) {
             return Client::new(url, token);
         }
-        match (self.read_file(), url, token) {
+        match (self.read_file::<ConnectionFile>(), url, token) {
             (Ok(file), None, token) => Client::new(&file.url, &token.unwrap_or(file.token)),
             (Ok(file), Some(url), _) if is_same_server(&parse(&url)?, &parse(&file.url)?) => {
                 Client::new(&file.url, &file.token)
@@ -54,8 +55,8 @@ impl Discovery {
         }
     }
 
-    /// The admin's file has the fields of the agents' file, and more.
-    fn read_file(&self) -> Result<ConnectionFile, Error> {
+    /// The file of this credential. The admin's has the fields of the agents', and more.
+    pub fn read_file<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let name = match self.credential {
             Credential::Agent => ConnectionFile::NAME,
             Credential::Admin => AdminFile::NAME,

@@ -1,12 +1,15 @@
 //! Why a call gave no answer. A rejected write is an answer, not an error.
 
-use mwa_protocol::{Code, Problem};
+use mwa_protocol::{Claim, Code, Problem};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The request is at fault, or the server cannot serve it. [`Problem::code`] says which.
     #[error(transparent)]
     Problem(#[from] Problem),
+    /// The claim that is in the way of the one asked for.
+    #[error("{} holds that claim until {}", .0.agent, .0.expires_at)]
+    ClaimHeld(Box<Claim>),
     /// Nothing says where the server is.
     #[error("no server is known: {0} is missing. Start `mwa up`, or set MWA_URL and MWA_TOKEN")]
     NoServer(String),

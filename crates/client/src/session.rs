@@ -1,31 +1,33 @@
-//! One piece of an agent's work: it remembers what was read, and sends that with each write.
+//! Reads and writes as one agent. It remembers what was read, and sends that as `based_on`.
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use mwa_protocol::{
     Acquire, AgentName, BasedOn, Claim, Confidence, Fact, GetFact, GetWorld, NodeName, Receipt,
-    Retract, Revision, Status, Time, Transact, TransactionReceipt, Value, Write,
+    Retract, RetractStep, Revision, Transact, TransactionReceipt, Value, Write, WriteStep,
 };
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
-use crate::{Error, Lease, World, client::fresh_id, lease::milliseconds};
+use crate::{
+    Error, Lease, World, client::fresh_id, lease::milliseconds, memory::Memory, outline::Outline,
+};
 
 /// A value to write, with what its author has to say about it. Any JSON converts into one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Proposal {
     pub value: Value,
     pub confidence: Option<Confidence>,
     pub reason: Option<String>,
-    pub valid_from: Option<Time>,
 }
 
 impl<V: Into<Value>> From<V> for Proposal {
     fn from(value: V) -> Self {
-        Self { value: value.into(), ..Self::default() }
+        Self { value: value.into(), confidence: None, reason: None }
     }
 }
 
@@ -39,35 +41,33 @@ impl Proposal {
     }
 }
 
-/// What came of asking for a claim.
-#[derive(Debug)]
-pub enum Claimed {
-    Granted(Lease),
-    /// The claim that is in the way.
-    HeldBy(Claim),
-}
-
-/// An agent's hands on a world. Every run of a handler gets a new one; clones share their memory.
+/// An agent's hands on a world. Clones share their memory.
 #[derive(Clone, Debug)]
 pub struct Session {
     world: World,
     agent: AgentName,
     memory: Arc<Mutex<Memory>>,
+    inputs: Inputs,
 }
 
-#[derive(Debug, Default)]
-struct Memory {
-    read: BasedOn,
-    /// Facts that a write to their node knowingly replaces, but that no other write rests on: the
-    /// session's own, and the members of a family that it listed.
-    known: BasedOn,
-    claims: BTreeMap<NodeName, Weak<Claim>>,
+/// Which reads a write rests on.
+#[derive(Clone, Debug)]
+enum Inputs {
+    All,
+    /// Its parents on the map, which is fetched when first needed.
+    Parents(Arc<OnceCell<Outline>>),
 }
 
 impl World {
-    /// A session of `agent` that has read nothing yet.
+    /// A session to keep. Over a long life it reads many unrelated things, so a write rests only on
+    /// the reads of its own node and of that node's parents on the map.
     pub fn session(&self, agent: AgentName) -> Session {
-        Session { world: self.clone(), agent, memory: Arc::default() }
+        Session { inputs: Inputs::Parents(Arc::default()), ..self.task(agent) }
+    }
+
+    /// A session for one piece of work, as each run of a handler gets: a write rests on every read.
+    pub fn task(&self, agent: AgentName) -> Session {
+        Session { world: self.clone(), agent, memory: Arc::default(), inputs: Inputs::All }
     }
 }
 
@@ -94,72 +94,85 @@ impl Session {
     pub async fn fact(&self, node: &str) -> Result<Option<Fact>, Error> {
         let request = GetFact { node: node.parse()?, at: None, valid_at: None };
         let reading = self.world.call(request).await?;
-        self.saw([(reading.node, revision_of(reading.fact.as_ref()))]);
+        let revision = reading.fact.as_ref().map_or(Revision::UNSET, |fact| fact.revision);
+        self.saw([(reading.node, revision)]);
         Ok(reading.fact)
     }
 
-    /// Every member of a family. What is written afterwards goes stale when a member changes,
-    /// comes or goes.
+    /// Every member of a family. What rests on this read goes stale when a member changes, comes
+    /// or goes.
     pub async fn members(&self, family: &str) -> Result<BTreeMap<NodeName, Fact>, Error> {
         let family = NodeName::new(NodeName::new(family)?.split().0)?;
         let request = GetWorld { family: Some(family.clone()), ..GetWorld::default() };
         let view = self.world.all(request).await?;
         let mut memory = self.memory.lock();
         memory.read.insert(family, view.revision);
-        memory.known.extend(view.facts.iter().map(|(node, fact)| (node.clone(), fact.revision)));
+        memory.listed.extend(view.facts.iter().map(|(node, fact)| (node.clone(), fact.revision)));
         Ok(view.facts)
     }
 
-    /// Writes a value based on all that the session has read. Losing is an outcome, not an error:
-    /// look at the receipt's `status`.
+    /// Losing is an outcome, not an error: look at the receipt's `status`.
     pub async fn write(&self, node: &str, proposal: impl Into<Proposal>) -> Result<Receipt, Error> {
-        let Proposal { value, confidence, reason, valid_from } = proposal.into();
-        let mut write = Write::new(self.agent.clone(), node.parse()?, value);
-        (write.based_on, write.claim) = self.footing(&write.node);
-        let receipt = self.world.call(Write { confidence, reason, valid_from, ..write }).await?;
-        self.learn(&receipt);
+        let Proposal { value, confidence, reason } = proposal.into();
+        let write = Write::new(self.agent.clone(), node.parse()?, value.clone());
+        let (based_on, claim) = self.footing(&write.node).await?;
+        let receipt =
+            self.world.call(Write { confidence, reason, based_on, claim, ..write }).await?;
+        self.memory.lock().learn(&receipt, Some(&value));
         Ok(receipt)
     }
 
     pub async fn retract(&self, node: &str, reason: &str) -> Result<Receipt, Error> {
         let (agent, node, reason) = (self.agent.clone(), node.parse()?, reason.to_owned());
-        let (based_on, claim) = self.footing(&node);
+        let (based_on, claim) = self.footing(&node).await?;
         let receipt =
             self.world.call(Retract { agent, node, reason, id: None, based_on, claim }).await?;
-        self.learn(&receipt);
+        self.memory.lock().learn(&receipt, None);
         Ok(receipt)
     }
 
-    /// Applies all steps or none. A step without `based_on` gets the session's, less the nodes of
-    /// the other steps, whose old facts it would otherwise rest on.
-    pub async fn transact(&self, mut steps: Transact) -> Result<TransactionReceipt, Error> {
-        let writes =
-            steps.writes.iter_mut().map(|step| (&step.node, &mut step.based_on, &mut step.claim));
-        let retractions = steps.retractions.iter_mut();
-        let all: Vec<_> = writes
-            .chain(retractions.map(|step| (&step.node, &mut step.based_on, &mut step.claim)))
-            .collect();
-        let touched: std::collections::BTreeSet<_> = all.iter().map(|step| step.0).collect();
-        for (node, based_on, claim) in all {
-            let (mut read, token) = self.footing(node);
-            if let Some(read) = &mut read {
-                read.retain(|other, _| other == node || !touched.contains(other));
+    /// Applies all of the writes and retractions, or none. A retraction is a node and a reason.
+    pub async fn transact(
+        &self,
+        writes: &[(&str, Proposal)],
+        retractions: &[(&str, &str)],
+    ) -> Result<TransactionReceipt, Error> {
+        let nodes = writes.iter().map(|step| step.0).chain(retractions.iter().map(|step| step.0));
+        let touched = nodes.map(NodeName::new).collect::<Result<BTreeSet<_>, _>>()?;
+        let footing = async |node: &str| {
+            let node = NodeName::new(node)?;
+            let (mut based_on, claim) = self.footing(&node).await?;
+            // A step that rested on the old fact of another would be stale at once.
+            if let Some(based_on) = &mut based_on {
+                based_on.retain(|read, _| *read == node || !touched.contains(read));
             }
-            *based_on = based_on.take().or(read);
-            *claim = claim.or(token);
+            Ok::<_, Error>((node, based_on, claim))
+        };
+        let agent = self.agent.clone();
+        let mut steps = Transact { agent, writes: Vec::new(), retractions: Vec::new(), id: None };
+        for (node, proposal) in writes {
+            let (node, based_on, claim) = footing(node).await?;
+            let Proposal { value, confidence, reason } = proposal.clone();
+            steps.writes.push(WriteStep { node, value, confidence, reason, based_on, claim });
+        }
+        for &(node, reason) in retractions {
+            let (node, based_on, claim) = footing(node).await?;
+            steps.retractions.push(RetractStep { node, reason: reason.into(), based_on, claim });
         }
         let outcome = self.world.call(steps).await?;
-        outcome.receipts.iter().for_each(|receipt| self.learn(receipt));
+        for (step, receipt) in outcome.receipts.iter().enumerate() {
+            self.memory.lock().learn(receipt, writes.get(step).map(|write| &write.1.value));
+        }
         Ok(outcome)
     }
 
     /// Claims a node, renewing it for `term` at a time. While the lease lives, this session's
-    /// writes to the node carry its fencing token.
-    pub async fn claim(&self, node: &str, term: Duration) -> Result<Claimed, Error> {
+    /// writes to the node carry its fencing token. Fails with [`Error::ClaimHeld`] if it is taken.
+    pub async fn claim(&self, node: &str, term: Duration) -> Result<Lease, Error> {
         self.acquire(Some(node.parse()?), None, term).await
     }
 
-    pub async fn claim_skill(&self, skill: &str, term: Duration) -> Result<Claimed, Error> {
+    pub async fn claim_skill(&self, skill: &str, term: Duration) -> Result<Lease, Error> {
         self.acquire(None, Some(skill.to_owned()), term).await
     }
 
@@ -168,14 +181,14 @@ impl Session {
         node: Option<NodeName>,
         skill: Option<String>,
         term: Duration,
-    ) -> Result<Claimed, Error> {
+    ) -> Result<Lease, Error> {
         let (agent, ttl_ms, id) = (self.agent.clone(), Some(milliseconds(term)), Some(fresh_id()));
         let answer = self.world.call(Acquire { agent, node, skill, ttl_ms, id }).await?;
-        Ok(if answer.granted {
-            Claimed::Granted(self.hold(answer.claim, term))
+        if answer.granted {
+            Ok(self.hold(answer.claim, term))
         } else {
-            Claimed::HeldBy(answer.claim)
-        })
+            Err(Error::ClaimHeld(Box::new(answer.claim)))
+        }
     }
 
     pub(crate) fn hold(&self, claim: Claim, term: Duration) -> Lease {
@@ -187,41 +200,16 @@ impl Session {
     }
 
     /// The `based_on` and the fencing token for a change to `node`.
-    fn footing(&self, node: &NodeName) -> (Option<BasedOn>, Option<Revision>) {
-        let memory = self.memory.lock();
-        let mut based_on = memory.read.clone();
-        if let (family, Some(_)) = node.split() {
-            // A member that rested on its own family would be stale as soon as it was written.
-            based_on.remove(family);
-        }
-        if let Some(&revision) = memory.known.get(node) {
-            based_on.entry(node.clone()).or_insert(revision);
-        }
-        let token = memory.claims.get(node).and_then(Weak::upgrade).map(|claim| claim.token);
-        (Some(based_on).filter(|based_on| !based_on.is_empty()), token)
-    }
-
-    /// Takes note of a change that stands. After any other outcome the session still has not seen
-    /// the standing fact, and must read it before it can replace it.
-    fn learn(&self, receipt: &Receipt) {
-        let standing = revision_of(receipt.fact.as_ref());
-        let is_own = match (receipt.status, &receipt.fact) {
-            (Status::Applied | Status::Agreed, None) | (Status::Agreed, _) => {
-                standing <= receipt.revision
+    async fn footing(&self, node: &NodeName) -> Result<(Option<BasedOn>, Option<Revision>), Error> {
+        let read_others = self.memory.lock().read.keys().any(|read| read != node);
+        let outline = match &self.inputs {
+            Inputs::Parents(cell) if read_others => {
+                Some(cell.get_or_try_init(|| Outline::fetch(&self.world)).await?)
             }
-            (Status::Applied, Some(fact)) => {
-                standing == receipt.revision || fact.supporters.contains(&self.agent)
-            }
-            _ => false,
+            _ => None,
         };
-        if is_own {
-            let memory = &mut *self.memory.lock();
-            memory.known.insert(receipt.node.clone(), standing);
-            memory.read.entry(receipt.node.clone()).and_modify(|read| *read = standing);
-        }
+        let is_input = |read: &_| outline.is_none_or(|outline| outline.is_parent(read, node));
+        let memory = self.memory.lock();
+        Ok((memory.based_on(node, is_input), memory.claim(node)))
     }
-}
-
-fn revision_of(fact: Option<&Fact>) -> Revision {
-    fact.map_or(Revision::UNSET, |fact| fact.revision)
 }

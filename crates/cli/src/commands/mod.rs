@@ -2,10 +2,25 @@
 //! and `async fn run(Args, &Shared) -> anyhow::Result<Exit>`.
 
 mod bench;
+mod claim;
 mod completions;
+mod conflicts;
 mod container;
+mod history;
+mod init;
+mod log;
+mod map;
+mod read;
+mod redo;
+mod resolve;
+mod retract;
+mod status;
 mod token;
+mod transact;
 mod up;
+mod watch;
+mod world;
+mod write;
 
 /// Makes the enum of a list of commands, in the order of the help, and its `run`.
 macro_rules! commands {
@@ -38,12 +53,27 @@ commands! {
     Container => container,
 
     // Maps and worlds.
+    Init => init,
+    Map => map,
+    World => world,
 
     // Facts.
+    Read => read,
+    Write => write,
+    Retract => retract,
+    Transact => transact,
+    Watch => watch,
+    Status => status,
 
     // Conflicts and work.
+    Conflicts => conflicts,
+    Resolve => resolve,
+    Redo => redo,
+    Claim => claim,
 
     // Looking back.
+    History => history,
+    Log => log,
 
     // Agents and models.
     Token => token,

@@ -3,7 +3,6 @@
 mod handler;
 mod producer;
 mod running;
-mod selection;
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,19 +1,19 @@
 //! Answers one `redo`: claims the node, runs the producer, and writes its value or its failure.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use mwa_protocol::{Code, Fail, NextWork, NodeName, Redo, Revision, Work, limits};
 use tokio_util::sync::CancellationToken;
 
-use super::{handler::Handler, selection::Selection};
-use crate::{Error, Proposal, Session, lease::milliseconds};
+use super::handler::Handler;
+use crate::{Error, Proposal, Session, lease::milliseconds, outline::Outline};
 
 /// A stopping agent waits this long for the server. After that a claim runs out by itself.
 const FAREWELL: Duration = Duration::from_secs(5);
 
 pub(super) struct Producer {
     pub(super) function: Handler<Redo, Proposal>,
-    pub(super) declared: Vec<NodeName>,
+    pub(super) outline: Arc<Outline>,
     pub(super) claim_term: Duration,
     pub(super) stopping: CancellationToken,
 }
@@ -94,7 +94,7 @@ impl Producer {
         session: &Session,
     ) -> Result<(), Error> {
         for name in std::mem::take(&mut redo.omitted) {
-            let selection = Selection::new(name.as_str(), &self.declared)?;
+            let selection = self.outline.select(name.as_str())?;
             let facts = selection.facts_at(session.world(), revision).await?;
             redo.inputs.extend(facts.into_iter().map(|(node, fact)| (node, fact.value)));
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use mwa_protocol::{
-    AgentName, ConflictLost, Create, Fact, GetMap, News, NodeName, Register, Revision, WorldUpdate,
+    AgentName, ConflictLost, Create, Fact, News, NodeName, Register, Revision, WorldUpdate,
 };
 use tokio::{
     sync::mpsc,
@@ -12,13 +12,11 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{
-    Agent, Failure,
-    handler::Handler,
-    producer::Producer,
-    selection::{self, Selection},
+use super::{Agent, Failure, handler::Handler, producer::Producer};
+use crate::{
+    Error, Session, Subscription, World,
+    outline::{Outline, Selection},
 };
-use crate::{Error, Session, Subscription, World};
 
 /// Notices waiting for one handler. Past this the agent stops reading, and the rest wait on the
 /// server.
@@ -50,10 +48,10 @@ impl Agent {
         if let Some(map) = self.map {
             world.call(Create { map }).await?;
         }
-        let declared = selection::declared(&world.call(GetMap::default()).await?.map);
-        let select = |name: &str| Selection::new(name, &declared);
+        let outline = Arc::new(Outline::fetch(world).await?);
+        let select = |name: &str| outline.select(name);
         let watched: Vec<_> = if self.watches.is_empty() && !self.on_update.is_empty() {
-            declared.iter().map(|name| select(name.as_str())).collect::<Result<_, _>>()?
+            outline.names().map(select).collect::<Result<_, _>>()?
         } else {
             self.watches.iter().map(|name| select(name)).collect::<Result<_, _>>()?
         };
@@ -80,8 +78,8 @@ impl Agent {
             queues.losses.push(queue);
         }
         for (node, function) in self.producers {
-            let (declared, stopping) = (declared.clone(), stopping.clone());
-            let producer = Producer { function, declared, claim_term: self.claim_term, stopping };
+            let (outline, stopping) = (outline.clone(), stopping.clone());
+            let producer = Producer { function, outline, claim_term: self.claim_term, stopping };
             let queue = shared.produce(producer, self.concurrency, &mut queues.tasks);
             queues.redos.push((select(&node)?, queue));
         }
@@ -130,7 +128,7 @@ struct Shared {
 
 impl Shared {
     fn session(&self) -> Session {
-        self.world.session(self.agent.clone())
+        self.world.task(self.agent.clone())
     }
 
     fn report(&self, node: NodeName, outcome: Result<(), String>) {

@@ -1,0 +1,40 @@
+//! `mwa history`: every write to a node, the losing ones too.
+
+use anyhow::Result;
+use mwa_protocol::{GetHistory, NodeName, event::Action};
+
+use crate::{exit::Exit, narration, options::Shared, output};
+
+/// Show every write to a node, oldest first, with its outcome
+#[derive(clap::Args)]
+pub struct Args {
+    node: NodeName,
+}
+
+pub async fn run(Args { node }: Args, shared: &Shared) -> Result<Exit> {
+    let request = GetHistory { node: node.clone(), limit: None, cursor: None };
+    let history = shared.world().await?.all(request).await?;
+    if shared.json {
+        output::json(&history)?;
+    } else if history.episodes.is_empty() {
+        output::note(format!("Nobody has written {node}."));
+    } else {
+        let rows = history.episodes.into_iter().map(|episode| {
+            let value = match episode.action {
+                Action::Write => narration::value(&episode.value),
+                Action::Retraction => "(retraction)".to_owned(),
+            };
+            let ruled = episode.resolution.as_ref().map(narration::resolution);
+            [
+                episode.revision.to_string(),
+                narration::time(episode.time),
+                episode.agent.to_string(),
+                value,
+                output::word(episode.status),
+                ruled.or(episode.reason).unwrap_or_default(),
+            ]
+        });
+        output::table(["REV", "TIME", "BY", "VALUE", "OUTCOME", "WHY"], rows)?;
+    }
+    Ok(Exit::Success)
+}

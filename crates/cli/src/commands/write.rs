@@ -1,0 +1,103 @@
+//! `mwa write`: proposes a value for a node.
+
+use std::path::Path;
+
+use anyhow::Result;
+use mwa_protocol::{Code, Confidence, NodeName, Problem, Time, Value, Write, parse_json};
+
+use crate::{
+    exit::Exit,
+    input::{self, Author, Footing},
+    narration,
+    options::Shared,
+    output,
+};
+
+/// Write a value to a node
+///
+/// A VALUE that is valid JSON is JSON: 8, true, null, "8", ["a"], {"a": 1}. Any other is text,
+/// except that one starting with {, [ or " must be valid JSON. With --text it is always text.
+#[derive(clap::Args)]
+pub struct Args {
+    node: NodeName,
+    /// JSON or plain text; - reads it from standard input
+    #[arg(allow_negative_numbers = true)]
+    value: String,
+    /// Take the value as text, whatever it looks like
+    #[arg(long, short)]
+    text: bool,
+    #[command(flatten)]
+    author: Author,
+    /// How sure you are, from 0 to 1 [default: 0.8]
+    #[arg(long, short)]
+    confidence: Option<Confidence>,
+    /// Why this value
+    #[arg(long, short)]
+    reason: Option<String>,
+    /// When the value became true, such as 2026-03-01T09:00:00Z [default: now]
+    #[arg(long, value_name = "TIME")]
+    valid_from: Option<Time>,
+    /// How long to wait for a verdict if the write is contested [default: 5s]
+    #[arg(long, value_name = "SPAN", value_parser = input::milliseconds)]
+    wait: Option<u64>,
+    #[command(flatten)]
+    footing: Footing,
+}
+
+pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
+    let source = match args.value.as_str() {
+        "-" => input::text(Path::new("-"))?.trim_end_matches(['\r', '\n']).to_owned(),
+        _ => args.value,
+    };
+    let value = if args.text { source.as_str().into() } else { interpret(&source)? };
+    let write = Write {
+        confidence: args.confidence,
+        reason: args.reason,
+        based_on: args.footing.based_on(),
+        id: args.footing.id,
+        claim: args.footing.claim,
+        valid_from: args.valid_from,
+        wait_ms: args.wait,
+        ..Write::new(args.author.agent, args.node, value)
+    };
+    let receipt = shared.world().await?.call(write).await?;
+    output::either(shared.json, &receipt, narration::receipt(&receipt))?;
+    Ok(receipt.status.into())
+}
+
+fn interpret(source: &str) -> Result<Value, Problem> {
+    let with_hint = |detail: String| format!("{detail}. To write it as text, add --text");
+    match parse_json::<Value>(source.as_bytes()) {
+        // As a number, the version 3.10 would become 3.1 and the hash 1e5 100000.
+        Ok(number) if number.is_f64() && number.to_string() != source.trim() => {
+            Err(Problem::invalid(with_hint(format!("for the number, write {number}"))))
+        }
+        Ok(value) => Ok(value),
+        Err(problem)
+            if problem.code == Code::InvalidJson
+                && !source.trim_start().starts_with(['{', '[', '"']) =>
+        {
+            Ok(source.into())
+        }
+        Err(problem) => Err(Problem::new(problem.code, with_hint(problem.detail))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_json_or_text_and_never_a_guess() {
+        let check = |source| interpret(source).map(|value| value.to_string()).ok();
+        for json in ["8", "-1.5", "1.0", "true", "null", r#""8""#, r#"{"a":[1]}"#] {
+            assert_eq!(check(json).as_deref(), Some(json));
+        }
+        for text in ["cloud", "15s", "007", "1.2.3", "two words", ""] {
+            assert_eq!(check(text), Some(format!("{text:?}")));
+        }
+        for doubtful in ["{a: 1}", "[1, 2", "3.10", "1e5", "18446744073709551616"] {
+            assert_eq!(check(doubtful), None, "{doubtful}");
+        }
+    }
+}

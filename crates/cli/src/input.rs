@@ -1,0 +1,98 @@
+//! What commands take from their user: files, maps, values and options that several share.
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use itertools::Itertools;
+use mwa_client::Project;
+use mwa_map::HarnessMap;
+use mwa_protocol::{AgentName, BasedOn, NodeName, Problem, Revision, limits};
+
+/// The text of a file, or with `-` of standard input.
+pub fn text(path: &Path) -> Result<String, Problem> {
+    let source: std::io::Result<Box<dyn Read>> = match path.to_str() {
+        Some("-") => Ok(Box::new(std::io::stdin())),
+        _ => std::fs::File::open(path).map(|file| Box::new(file) as _),
+    };
+    let wrong =
+        |cause: String| Problem::invalid(format!("cannot read {}: {cause}", path.display()));
+    let mut bytes = Vec::new();
+    source
+        .and_then(|source| source.take(limits::REQUEST_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| wrong(error.to_string()))?;
+    if bytes.len() > limits::REQUEST_BYTES {
+        return Err(wrong(format!("it is larger than {} bytes", limits::REQUEST_BYTES)));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| wrong("save it as UTF-8".into()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The text of a map: a file, a shipped map's name, or by default the map of `mwa.toml`.
+pub fn map_source(choice: Option<&Path>) -> Result<(String, String)> {
+    let shipped = || mwa_map::shipped_names().join(", ");
+    let path: PathBuf = match choice {
+        Some(path) => path.into(),
+        None => Project::find()?.map.ok_or_else(|| {
+            Problem::invalid(format!("name a map: a JSON file, or one of {}", shipped()))
+        })?,
+    };
+    let name = path.display().to_string();
+    let text = match mwa_map::shipped(&name) {
+        Some(text) if !path.is_file() => text.to_owned(),
+        _ if name != "-" && !path.exists() => {
+            let detail = format!("there is no file {name}; the shipped maps are {}", shipped());
+            return Err(Problem::invalid(detail).into());
+        }
+        _ => text(&path)?,
+    };
+    Ok((name, text))
+}
+
+/// Loads and checks the map of [`map_source`].
+pub fn map(choice: Option<&Path>) -> Result<HarnessMap> {
+    let (name, text) = map_source(choice)?;
+    Ok(HarnessMap::parse(&name, &text)?)
+}
+
+/// Parses a span such as `30s` or `5m` into milliseconds.
+pub fn milliseconds(text: &str) -> Result<u64, humantime::DurationError> {
+    let span: Duration = humantime::parse_duration(text)?;
+    Ok(span.as_millis().try_into().unwrap_or(u64::MAX))
+}
+
+#[derive(clap::Args)]
+pub struct Author {
+    /// The agent to act as
+    #[arg(long, short, default_value = "user", value_name = "NAME")]
+    pub agent: AgentName,
+}
+
+// What a write and a retraction say of themselves. A doc comment here would become their help.
+#[derive(clap::Args)]
+pub struct Footing {
+    /// A fact that you read, such as plan=12, or plan=0 if it was unset. Repeat it for each
+    #[arg(long, value_name = "NODE=REVISION", value_parser = reading)]
+    pub based_on: Vec<(NodeName, Revision)>,
+    /// Makes it safe to run the command again: for a day, this id happens once
+    #[arg(long)]
+    pub id: Option<String>,
+    /// The fencing token of your claim on the node
+    #[arg(long, value_name = "TOKEN")]
+    pub claim: Option<Revision>,
+}
+
+impl Footing {
+    pub fn based_on(&self) -> Option<BasedOn> {
+        (!self.based_on.is_empty()).then(|| self.based_on.iter().cloned().collect())
+    }
+}
+
+fn reading(text: &str) -> Result<(NodeName, Revision), Problem> {
+    let wrong = || Problem::invalid("give a node and the revision that you read, such as plan=12");
+    let (node, revision) = text.rsplit_once('=').ok_or_else(wrong)?;
+    Ok((node.parse()?, revision.parse().map_err(|_| wrong())?))
+}

@@ -1,0 +1,217 @@
+//! Events, notices and receipts as sentences for people.
+
+use itertools::Itertools;
+use mwa_protocol::{
+    Claim, Decision, News, NodeName, Receipt, Resolution, Status, Time, Value,
+    event::{Action, Body, Effects, Episode, Event, Outcome, Verdict, Written},
+};
+
+use crate::output::{self, Line, Tone};
+
+/// Columns for a value inside a sentence.
+const VALUE_WIDTH: usize = 60;
+
+pub fn value(value: &Value) -> String {
+    output::brief(value, VALUE_WIDTH)
+}
+
+/// To the second, in the local zone.
+pub fn time(time: Time) -> String {
+    time.to_datetime().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// The first few of a list that may be long.
+pub fn some<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(8).join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+pub fn status(status: Status) -> Line {
+    let tone = match status {
+        Status::Applied | Status::Agreed => Tone::Good,
+        Status::Rejected => Tone::Bad,
+        Status::Contested | Status::EscalatedToHuman => Tone::Warning,
+    };
+    Line::new(tone, output::word(status))
+}
+
+/// What a claim is on.
+pub fn claimed(claim: &Claim) -> String {
+    match (&claim.node, &claim.skill) {
+        (Some(node), _) => node.to_string(),
+        (None, skill) => format!("the skill {}", skill.as_deref().unwrap_or_default()),
+    }
+}
+
+/// The reason, with the rule behind it.
+pub fn resolution(resolution: &Resolution) -> String {
+    format!("{} [{}]", resolution.reason, output::word(resolution.rule_applied))
+}
+
+fn assignment(node: &NodeName, content: &Value) -> Line {
+    Line::new(Tone::Strong, node).plain(format!(" = {}", value(content)))
+}
+
+fn because(reason: Option<&str>) -> Line {
+    reason.map(|reason| Line::new(Tone::Faint, format!(" ({reason})"))).unwrap_or_default()
+}
+
+/// The outcome of a write or a retraction, what stands now, and the next step.
+pub fn receipt(receipt: &Receipt) -> Vec<Line> {
+    let standing = match &receipt.fact {
+        Some(fact) => assignment(&receipt.node, &fact.value)
+            .then(Tone::Faint, format!(" (revision {}, by {})", fact.revision, fact.agent))
+            .then(Tone::Warning, if fact.stale { " stale" } else { "" }),
+        None => Line::new(Tone::Strong, &receipt.node).plain(" is unset"),
+    };
+    let is_own = matches!(receipt.status, Status::Applied | Status::Agreed)
+        && receipt.fact.as_ref().is_none_or(|fact| {
+            receipt.status == Status::Agreed || fact.revision == receipt.revision
+        });
+    let mut lines =
+        vec![status(receipt.status).plain(if is_own { ": " } else { "; now " }).join(&standing)];
+    let mut add = |text: String| lines.push(Line::new(Tone::Plain, format!("  {text}")));
+    receipt.resolution.iter().map(resolution).for_each(&mut add);
+    if !receipt.changed.is_empty() {
+        add(format!("Changed since you read: {}", some(&receipt.changed)));
+    }
+    if let (Status::Contested | Status::EscalatedToHuman, Some(id)) =
+        (receipt.status, receipt.conflict)
+    {
+        add(format!("See the rivals with `mwa conflicts {id}`."));
+    }
+    lines
+}
+
+/// What an agent was told.
+pub fn news(news: &News) -> Line {
+    match news {
+        News::WorldUpdate(update) => {
+            let agent = Line::new(Tone::Name, &update.agent);
+            let change = if update.retracted {
+                agent.plain(" retracted ").then(Tone::Strong, &update.node)
+            } else {
+                agent.plain(" set ").join(&assignment(&update.node, &update.value))
+            };
+            change.join(&because(update.reason.as_deref()))
+        }
+        News::Redo(redo) => {
+            let changed = redo.changed.iter().map(|change| &change.node);
+            let cause = if redo.changed.is_empty() {
+                "it is unset".to_owned()
+            } else {
+                format!("{} changed", some(changed))
+            };
+            Line::new(Tone::Plain, "redo ").then(Tone::Strong, &redo.node).plain(": ").plain(cause)
+        }
+        News::ConflictLost(loss) => Line::new(Tone::Bad, "lost ")
+            .then(Tone::Strong, &loss.node)
+            .plain(" to ")
+            .join(&assignment(&loss.winner_node, &loss.winner_value))
+            .join(&because(Some(&loss.reason))),
+    }
+}
+
+/// An event as lines of a log: the first has its revision and time, and the rest stand under it.
+pub fn entry(event: &Event) -> Vec<Line> {
+    let head = format!("{:>5}  {}  ", event.revision, time(event.time));
+    let margins = std::iter::once(head.clone()).chain(std::iter::repeat(" ".repeat(head.len())));
+    let lines = margins.zip(sentences(&event.body));
+    lines.map(|(margin, line)| Line::new(Tone::Faint, margin).join(&line)).collect()
+}
+
+/// What an event did, a line for each thing.
+pub fn sentences(body: &Body) -> Vec<Line> {
+    let plain = |text: String| Line::new(Tone::Plain, text);
+    let by = |agent, text: String| Line::new(Tone::Name, agent).plain(" ").plain(text);
+    let nodes =
+        |map: &Value| output::count(map["nodes"].as_object().map_or(0, |all| all.len()), "node");
+    vec![match body {
+        Body::Written(written) => return writes(written),
+        Body::Judged(ruling) => return verdict(ruling),
+        Body::Created { map } => plain(format!("the world was created with {}", nodes(map))),
+        Body::MapChanged { map, .. } => plain(format!("the map changed and has {}", nodes(map))),
+        Body::Registered { agent, watches, produces, .. } => {
+            let roles = [("watches", watches), ("produces", produces)];
+            let roles = roles.iter().filter(|(_, nodes)| !nodes.is_empty());
+            let roles = roles.map(|(verb, nodes)| format!("; it {verb} {}", some(*nodes)));
+            by(agent, format!("registered{}", roles.format("")))
+        }
+        Body::RedoRequested { nodes } => {
+            Line::new(Tone::Faint, format!("redo sent for {}", some(nodes)))
+        }
+        Body::RedoFailed { agent, node, reason } => {
+            by(agent, format!("could not produce {node}: ")).then(Tone::Bad, reason)
+        }
+        Body::ChainStopped { node, cycle } => Line::new(
+            Tone::Warning,
+            format!("the cycle {} used up its laps at {node}", some(cycle)),
+        ),
+        Body::Resumed { agent, node } => by(agent, format!("asked for a redo of {node}")),
+        Body::Claimed { claim } => {
+            let (what, token, end) = (claimed(claim), claim.token, time(claim.expires_at));
+            by(&claim.agent, format!("holds {what} as claim {token} until {end}"))
+        }
+        Body::Released { token, expired } => {
+            plain(format!("claim {token} {}", if *expired { "ran out" } else { "was released" }))
+        }
+    }]
+}
+
+fn writes(written: &Written) -> Vec<Line> {
+    let author = Line::new(Tone::Name, &written.agent);
+    let episodes = written.episodes.iter().map(|step| author.clone().join(&episode(step)));
+    let overturned = written.overturns.map(|conflict| {
+        Line::new(Tone::Warning, format!("this overturns the verdict on conflict {conflict}"))
+    });
+    episodes.chain(overturned).chain(effects(&written.effects)).collect()
+}
+
+fn episode(episode: &Episode) -> Line {
+    let deed = match episode.action {
+        Action::Write => {
+            Line::new(Tone::Plain, " wrote ").join(&assignment(&episode.node, &episode.value))
+        }
+        Action::Retraction => {
+            Line::new(Tone::Plain, " retracted ").then(Tone::Strong, &episode.node)
+        }
+    };
+    let detail = match &episode.outcome {
+        Outcome::Applied { merged: Some(merged), .. } => format!(", merged to {}", value(merged)),
+        Outcome::Backdated { valid_to } => format!(" to the past, until {}", time(*valid_to)),
+        Outcome::Contested { conflict, .. } => format!(" in conflict {conflict}"),
+        _ => String::new(),
+    };
+    let ruled = episode.resolution.as_ref().map(|resolution| resolution.reason.as_str());
+    deed.plain(": ")
+        .join(&status(episode.outcome.status()))
+        .plain(detail)
+        .join(&because(ruled.or(episode.reason.as_deref())))
+}
+
+fn verdict(verdict: &Verdict) -> Vec<Line> {
+    let winner = verdict.winner.as_ref().map(|winner| winner.revision).unwrap_or_default();
+    let outcome = match verdict.resolution.decision {
+        Decision::ApplyProposed => format!("revision {winner} wins"),
+        Decision::KeepExisting => "the standing value stays".to_owned(),
+        Decision::Escalate => "a person must decide".to_owned(),
+    };
+    let line = Line::new(Tone::Warning, format!("conflict {}", verdict.conflict))
+        .plain(" on ")
+        .then(Tone::Strong, &verdict.node)
+        .plain(format!(": {outcome}"))
+        .join(&because(Some(&resolution(&verdict.resolution))));
+    std::iter::once(line).chain(effects(&verdict.effects)).collect()
+}
+
+fn effects(effects: &Effects) -> impl Iterator<Item = Line> {
+    let retracted = effects.retracted.iter().map(|clash| {
+        format!("{} is retracted by the constraint: {}", clash.node, clash.constraint)
+    });
+    let voided = effects.voided.iter().map(|conflict| format!("conflict {conflict} is void"));
+    retracted.chain(voided).map(|text| Line::new(Tone::Warning, text))
+}
