@@ -178,6 +178,7 @@ pub struct Rival {
 pub struct GetConflicts {
     pub node: Option<NodeName>,
     pub status: Option<ConflictStatus>,
+    pub newest_first: bool,
     pub limit: Option<usize>,
     pub cursor: Option<String>,
 }

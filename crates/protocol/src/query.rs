@@ -35,6 +35,8 @@ pub struct GetFact {
 pub struct GetHistory {
     pub node: NodeName,
     #[serde(default)]
+    pub newest_first: bool,
+    #[serde(default)]
     pub limit: Option<usize>,
     #[serde(default)]
     pub cursor: Option<String>,

@@ -1,0 +1,275 @@
+//! Opens, joins, settles and voids conflicts.
+
+use std::collections::BTreeSet;
+
+use mwa_protocol::{
+    AgentName, ConflictStatus, Decision, Problem, Resolution, Revision, Rule, Status,
+    event::{Effects, Episode, Outcome, Verdict},
+    limits,
+};
+
+use super::{Pass, damaged, news::Defeat};
+use crate::state::{Beaten, Challenger, Dispute, Position, SlotId, Waiter};
+
+const VOID: &str = "the standing fact changed before the verdict; read it and decide again";
+
+impl Pass<'_> {
+    pub(super) fn contested(
+        &mut self,
+        id: SlotId,
+        agent: &AgentName,
+        episode: &Episode,
+    ) -> Result<(), Problem> {
+        let Outcome::Contested { conflict, rival, against, .. } = &episode.outcome else {
+            return Ok(());
+        };
+        let revision = self.world.revision;
+        self.move_support(id, agent, episode.value.digest());
+        let mut dispute = match *conflict == revision {
+            true => Dispute::new(revision, id, self.world.time),
+            false => self.take_dispute(*conflict)?,
+        };
+        for fact in against {
+            match self.slot(&fact.node)? {
+                other if other == id => dispute.faces_standing = true,
+                other if dispute.clashing.contains(&other) => {}
+                other => dispute.clashing.push(other),
+            }
+        }
+
+        let inputs = self.bases(&episode.inputs)?;
+        match dispute.challengers.iter_mut().find(|found| found.position.revision == *rival) {
+            Some(challenger) => {
+                challenger.position.back(agent, episode.confidence);
+                challenger.latest = revision;
+                let outdated =
+                    |inputs: &[_]| inputs.iter().any(|basis| self.world.has_changed(basis));
+                if outdated(&challenger.position.inputs) && !outdated(&inputs) {
+                    (challenger.position.inputs, challenger.refreshed) = (inputs, true);
+                }
+            }
+            None => {
+                let mut position =
+                    Position { inputs, ..self.position(agent, episode, &episode.value) };
+                self.revive_support(id, &mut position);
+                let valid_from = episode.valid_from;
+                let challenger =
+                    Challenger { position, valid_from, latest: revision, refreshed: false };
+                dispute.challengers.push(challenger);
+            }
+        }
+        dispute.waiters.push(Waiter { episode: revision, rival: *rival });
+        if let Some(resolution) = &episode.resolution {
+            dispute.escalation = Some(Resolution::clone(resolution));
+            self.trace.judged = true;
+        }
+        self.put_dispute(dispute);
+        Ok(())
+    }
+
+    pub(super) fn judged(&mut self, verdict: &Verdict) -> Result<(), Problem> {
+        self.trace.judged = true;
+        let mut dispute = self.take_dispute(verdict.conflict)?;
+        if verdict.resolution.decision == Decision::Escalate {
+            dispute.escalation = Some(verdict.resolution.clone());
+            self.put_dispute(dispute);
+            return Ok(());
+        }
+        let id = dispute.slot;
+        let leader = verdict.winner.as_ref().map(|winner| winner.revision);
+        self.record_end(&dispute, ConflictStatus::Resolved, leader, verdict.resolution.clone());
+        let settled = [(&verdict.applied, Status::Applied), (&verdict.rejected, Status::Rejected)];
+        for (episodes, status) in settled {
+            self.trace
+                .episodes
+                .extend(episodes.iter().map(|&episode| (episode, status, dispute.id)));
+        }
+        let voided = self.close_voided(&verdict.effects.voided)?;
+        let successor = self.carry_over(&mut dispute, &verdict.carried);
+
+        let winner = verdict.winner.as_ref().map_or(Ok(id), |winner| self.slot(&winner.node))?;
+        let mut losers = Vec::new();
+        if verdict.asserts.is_some() {
+            losers.extend(self.enthrone(&mut dispute, verdict)?);
+        }
+        losers.extend(dispute.challengers.drain(..).map(|challenger| challenger.position));
+        if let Some(inputs) = &verdict.inputs {
+            let inputs = self.bases(inputs)?;
+            self.rest_on(winner, inputs);
+        }
+        if verdict.resolution.rule_applied == Rule::Person
+            && let Some(fact) = &mut self.world[winner].fact
+        {
+            fact.ruled = true;
+            self.trace.windows.insert(winner);
+        }
+
+        let defeat = Defeat::new(Some(dispute.id), winner, &verdict.resolution, &verdict.effects);
+        for mut loser in losers {
+            self.tell_losers(id, &loser, &defeat);
+            // A value that only a constraint kept out may come back as soon as it fits.
+            if verdict.resolution.rule_applied != Rule::Constraint {
+                loser.inputs.extend((winner != id).then(|| self.world.basis(winner)));
+                self.remember_beaten(id, loser, dispute.id, &verdict.resolution.reason);
+            }
+        }
+        self.tell_voided(voided, None);
+        match successor {
+            Some(successor) => self.put_dispute(successor),
+            None => self.restore_author(id),
+        }
+        self.world.learn_from(id);
+        Ok(())
+    }
+
+    /// Makes the winning challenger the standing fact, and returns the one that it replaces.
+    fn enthrone(
+        &mut self,
+        dispute: &mut Dispute,
+        verdict: &Verdict,
+    ) -> Result<Option<Position>, Problem> {
+        let id = dispute.slot;
+        let winner = verdict.winner.as_ref().map(|winner| winner.revision);
+        let found =
+            dispute.challengers.iter().position(|found| Some(found.position.revision) == winner);
+        let index = found.ok_or_else(|| damaged("a verdict names no challenger"))?;
+        let position = dispute.challengers.remove(index).position;
+        let valid_from = verdict.asserts.as_ref().map(|assertion| assertion.valid_from);
+        let change = self.change(&position.agent, position.reason.clone(), valid_from);
+        let fallen = self.replace(id, Some(position.clone()), change);
+        if position.backers.contains_key(&AgentName::USER) {
+            self.world[id].bars.clear();
+        }
+        self.rest_on(id, position.inputs.clone());
+        self.tell_watchers(id, |watcher| position.backers.contains_key(watcher), None);
+        self.retract_clashes(&position.agent, &verdict.effects)?;
+        Ok(fallen.map(|fact| fact.position))
+    }
+
+    /// Moves the episodes that the judge had not seen, with their rivals, into a new conflict.
+    fn carry_over(&mut self, dispute: &mut Dispute, carried: &[Revision]) -> Option<Dispute> {
+        if carried.is_empty() {
+            return None;
+        }
+        let mut successor = Dispute::new(self.world.revision, dispute.slot, self.world.time);
+        successor.faces_standing = true;
+        let carried: BTreeSet<_> = carried.iter().collect();
+        successor.waiters =
+            dispute.waiters.extract_if(.., |waiter| carried.contains(&waiter.episode)).collect();
+        let rivals: BTreeSet<_> = successor.waiters.iter().map(|waiter| waiter.rival).collect();
+        let is_carried =
+            |challenger: &mut Challenger| rivals.contains(&challenger.position.revision);
+        successor.challengers = dispute.challengers.extract_if(.., is_carried).collect();
+        let moved = carried.into_iter().map(|&episode| (episode, Status::Contested, successor.id));
+        self.trace.episodes.extend(moved);
+        Some(successor)
+    }
+
+    /// Ends conflicts while the facts that they were about still stand.
+    pub(super) fn close_voided(&mut self, voided: &[Revision]) -> Result<Vec<Dispute>, Problem> {
+        let close = |&conflict: &Revision| {
+            let dispute = self.take_dispute(conflict)?;
+            self.record_end(&dispute, ConflictStatus::Void, None, void_resolution());
+            let rejected = |waiter: &Waiter| (waiter.episode, Status::Rejected, conflict);
+            self.trace.episodes.extend(dispute.waiters.iter().map(rejected));
+            self.trace.judged = true;
+            self.restore_author(dispute.slot);
+            Ok(dispute)
+        };
+        voided.iter().map(close).collect()
+    }
+
+    /// Tells the challengers, once the new facts stand. The agent that caused it knows already.
+    pub(super) fn tell_voided(&mut self, voided: Vec<Dispute>, cause: Option<&AgentName>) {
+        let (resolution, effects) = (void_resolution(), Effects::default());
+        for dispute in voided {
+            let defeat = Defeat::new(Some(dispute.id), dispute.slot, &resolution, &effects);
+            for Challenger { mut position, .. } in dispute.challengers {
+                position.backers.retain(|agent, _| Some(agent) != cause);
+                self.tell_losers(dispute.slot, &position, &defeat);
+            }
+        }
+    }
+
+    /// A fact whose supporters all left for rivals that came to nothing is its author's again.
+    fn restore_author(&mut self, id: SlotId) {
+        let fact = self.world[id].fact.as_mut().filter(|fact| fact.position.backers.is_empty());
+        if let Some(fact) = fact {
+            let (author, confidence) = (fact.position.agent.clone(), fact.position.confidence);
+            fact.position.back(&author, confidence);
+            let value = fact.position.value.digest();
+            self.move_support(id, &author, value);
+        }
+    }
+
+    /// Gives a value the support that it had when it was beaten, unless its inputs have changed.
+    pub(super) fn revive_support(&mut self, id: SlotId, position: &mut Position) {
+        let beaten = &mut self.world[id].beaten;
+        let Some(index) = beaten.iter().position(|old| old.value == position.value.digest()) else {
+            return;
+        };
+        let beaten = beaten.remove(index);
+        if !beaten.inputs.iter().any(|basis| self.world.has_changed(basis)) {
+            position.pool(&beaten.backers);
+        }
+    }
+
+    pub(super) fn remember_beaten(
+        &mut self,
+        id: SlotId,
+        loser: Position,
+        conflict: Revision,
+        reason: &str,
+    ) {
+        if loser.backers.is_empty() {
+            return;
+        }
+        let beaten = &mut self.world[id].beaten;
+        if beaten.len() == limits::RIVALS {
+            beaten.remove(0);
+        }
+        beaten.push(Beaten {
+            value: loser.value.digest(),
+            losers: loser.backers.keys().cloned().collect(),
+            backers: loser.backers,
+            inputs: loser.inputs,
+            conflict,
+            reason: reason.to_owned(),
+        });
+    }
+
+    fn record_end(
+        &mut self,
+        dispute: &Dispute,
+        status: ConflictStatus,
+        leader: Option<Revision>,
+        resolution: Resolution,
+    ) {
+        self.trace.closed.push(self.world.conflict(dispute, status, leader, Some(resolution)));
+    }
+
+    fn take_dispute(&mut self, conflict: Revision) -> Result<Dispute, Problem> {
+        let missing = || damaged(format_args!("conflict {conflict} is not waiting"));
+        let dispute = self.world.disputes.remove(&conflict).ok_or_else(missing)?;
+        self.world[dispute.slot].dispute = None;
+        for id in dispute.slots() {
+            self.world[id].clashes_in.retain(|&other| other != conflict);
+            self.touch(id);
+        }
+        Ok(dispute)
+    }
+
+    fn put_dispute(&mut self, dispute: Dispute) {
+        self.world[dispute.slot].dispute = Some(dispute.id);
+        dispute.clashing.iter().for_each(|&id| self.world[id].clashes_in.push(dispute.id));
+        dispute.slots().for_each(|id| self.touch(id));
+        if dispute.id == self.world.revision {
+            self.trace.opened.push(dispute.id);
+        }
+        self.world.disputes.insert(dispute.id, dispute);
+    }
+}
+
+fn void_resolution() -> Resolution {
+    Resolution::by_rule(Decision::KeepExisting, Rule::Void, VOID.to_owned())
+}

@@ -1,0 +1,175 @@
+//! Sets, unsets and supports facts.
+
+use mwa_protocol::{
+    AgentName, Digest, Problem, Revision, Time,
+    event::{Effects, Input},
+};
+
+use super::Pass;
+use crate::state::{Backers, Basis, Chain, Change, Cycles, Position, SlotId, Standing};
+
+impl Pass<'_> {
+    /// Puts `position` on a node, or unsets it, and returns the fact that stood there. The new
+    /// fact rests on nothing until [`Self::rest_on`].
+    pub(super) fn replace(
+        &mut self,
+        id: SlotId,
+        position: Option<Position>,
+        change: Change,
+    ) -> Option<Standing> {
+        let chain = self.chain_of_change(id, &change.agent);
+        let inputs = self.world[id].inputs().to_vec();
+        self.doubt_cycle(id);
+        self.world.rest_on(id, Vec::new());
+
+        let slot = &mut self.world[id];
+        let before = slot.digest();
+        let same_inputs = !slot.has_changed_input();
+        let mut old = slot.fact.take().map(|fact| *fact);
+        let predecessor = old.as_ref().filter(|_| same_inputs);
+        slot.fact = position.map(|position| {
+            Box::new(Standing {
+                replaced: predecessor.map(|_| before),
+                reverts: predecessor.and_then(|old| old.replaced) == Some(position.value.digest()),
+                position: Position { inputs: Vec::new(), ..position },
+                valid_from: change.valid_from,
+                ruled: false,
+            })
+        });
+        slot.last_change = Some(Box::new(change));
+        slot.chain = chain;
+        if slot.fact.is_some() {
+            slot.bars.retain(|bar| bar.by.is_user());
+        }
+        let (gained, lost) = (usize::from(slot.fact.is_some()), usize::from(old.is_some()));
+        self.world.facts = self.world.facts + gained - lost;
+        self.update_family(id, before, gained, lost);
+        if let Some(old) = &mut old {
+            old.position.inputs = inputs;
+        }
+        self.changed.push(id);
+        self.doubted.insert(id);
+        self.trace.windows.insert(id);
+        self.touch(id);
+        old
+    }
+
+    pub(super) fn change(
+        &self,
+        agent: &AgentName,
+        reason: Option<String>,
+        from: Option<Time>,
+    ) -> Change {
+        let valid_from = from.unwrap_or(self.world.time);
+        Change { revision: self.world.revision, valid_from, agent: agent.clone(), reason }
+    }
+
+    fn update_family(&mut self, id: SlotId, before: Digest, gained: usize, lost: usize) {
+        let slot = &self.world[id];
+        let Some(whole) = slot.member_of else { return };
+        let (name, after, root) = (slot.name.clone(), slot.digest(), slot.chain.root);
+        let revision = self.world.revision;
+        let slot = &mut self.world[whole];
+        slot.chain.root = slot.chain.root.max(root);
+        if let Some(family) = &mut slot.family {
+            let without = family.digest.toggle_member(name.as_str(), before);
+            family.digest = without.toggle_member(name.as_str(), after);
+            family.set = family.set + gained - lost;
+            family.revision = revision;
+        }
+        self.changed.push(whole);
+        self.touch(whole);
+    }
+
+    /// A change continues a chain if it is a reaction: its author is one that the world wakes, and
+    /// the node called for work or lies on a cycle that has not come to rest. Any other change
+    /// starts a chain, so a backlog of ordinary writes is never taken for a loop.
+    fn chain_of_change(&self, id: SlotId, agent: &AgentName) -> Chain {
+        let world = &*self.world;
+        let slot = &world[id];
+        let fresh_start = Chain { root: world.revision, laps: 0 };
+        if agent.is_user() || !world.is_registered(agent) {
+            return fresh_start;
+        }
+        let called = slot.has_changed_input() || world.ready.contains(&world.rank(id));
+        let reacts = called || (slot.is_stale() && Cycles::default().of(world, id).is_some());
+        match world.newest_chain(id) {
+            root if !reacts || root == Revision::UNSET => fresh_start,
+            root if root == slot.chain.root => {
+                Chain { root, laps: slot.chain.laps.saturating_add(called.into()) }
+            }
+            root => Chain { root, laps: 1 },
+        }
+    }
+
+    /// Logged inputs as they stand after the event's changes.
+    pub(super) fn bases(&mut self, inputs: &[Input]) -> Result<Vec<Basis>, Problem> {
+        let basis = |input: &Input| {
+            let slot = self.slot(&input.node)?;
+            let digest = input.outdated.unwrap_or_else(|| self.world[slot].digest());
+            Ok(Basis { slot, revision: input.revision, digest })
+        };
+        inputs.iter().map(basis).collect()
+    }
+
+    pub(super) fn rest_on(&mut self, id: SlotId, inputs: Vec<Basis>) {
+        self.doubt_cycle(id);
+        self.world.rest_on(id, inputs);
+        self.doubt_cycle(id);
+        self.doubted.insert(id);
+        self.touch(id);
+    }
+
+    /// New inputs can close or break a cycle, which changes what its members wait for.
+    fn doubt_cycle(&mut self, id: SlotId) {
+        if let Some(cycle) = Cycles::default().of(self.world, id) {
+            cycle.members.iter().for_each(|&member| self.reassess(member));
+        }
+    }
+
+    /// An agent backs one value on a node: takes its support from every other.
+    pub(super) fn move_support(&mut self, id: SlotId, agent: &AgentName, to: Digest) {
+        let leave = |value: Digest, backers: &mut Backers| {
+            if value != to {
+                backers.remove(agent);
+            }
+        };
+        let slot = &mut self.world[id];
+        if let Some(fact) = &mut slot.fact {
+            leave(fact.position.value.digest(), &mut fact.position.backers);
+        }
+        slot.beaten.iter_mut().for_each(|beaten| leave(beaten.value, &mut beaten.backers));
+        if let Some(dispute) = slot.dispute.and_then(|id| self.world.disputes.get_mut(&id)) {
+            dispute.challengers.retain_mut(|challenger| {
+                leave(challenger.position.value.digest(), &mut challenger.position.backers);
+                !challenger.position.backers.is_empty()
+            });
+        }
+        self.touch(id);
+    }
+
+    /// An ordinary update ends the node's disagreement. What that taught is kept.
+    pub(super) fn forget_dispute(&mut self, id: SlotId) {
+        let slot = &mut self.world[id];
+        slot.beaten.clear();
+        slot.lesson = Default::default();
+    }
+
+    pub(super) fn retract_clashes(
+        &mut self,
+        agent: &AgentName,
+        effects: &Effects,
+    ) -> Result<(), Problem> {
+        for clash in &effects.retracted {
+            let (id, winner) = (self.slot(&clash.node)?, self.slot(&clash.with)?);
+            let reason = format!("it clashes with the new {}: {}", clash.with, clash.constraint);
+            let change = self.change(agent, Some(reason.clone()), None);
+            let Some(fallen) = self.replace(id, None, change) else { continue };
+            self.forget_dispute(id);
+            self.trace.unset.push(id);
+            self.tell_clash(id, &fallen.position, winner, reason, effects);
+            self.tell_watchers(id, |_| false, None);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Applies changes to the shape of a world: its map and its agents' registrations.
+
+use std::collections::BTreeSet;
+
+use mwa_map::HarnessMap;
+use mwa_protocol::{AgentName, Digest, News, NodeName, Problem, Revision, Value};
+
+use super::{Pass, damaged};
+use crate::state::{Basis, Directory, RedoState, SlotId};
+
+impl Pass<'_> {
+    pub(super) fn created(&mut self) -> Result<(), Problem> {
+        if self.world.map_revision != Revision::UNSET {
+            return Err(damaged("the world is created twice"));
+        }
+        self.adopt_map();
+        Ok(())
+    }
+
+    pub(super) fn map_changed(&mut self, map: &Value, voided: &[Revision]) -> Result<(), Problem> {
+        let map = HarnessMap::from_document(map).map_err(damaged)?;
+        let voided = self.close_voided(voided)?;
+        let removed = |&id: &SlotId| map.find(&self.world[id].name).is_none();
+        for id in self.world.ids().filter(removed).collect::<Vec<_>>() {
+            self.remove_node(id);
+        }
+        self.tell_voided(voided, None);
+
+        let old_parents: Vec<_> =
+            self.world.slots.iter().map(|slot| slot.parents.clone()).collect();
+        let stale = self.world.ids().filter(|&id| self.world[id].is_stale());
+        self.trace.touched.extend(stale);
+        self.world.map = map.into();
+        self.adopt_map();
+        for (index, old) in old_parents.into_iter().enumerate() {
+            self.follow_edges(SlotId(index), &old);
+        }
+        Ok(())
+    }
+
+    fn remove_node(&mut self, id: SlotId) {
+        if let Some(token) = self.world[id].claim {
+            self.drop_claim(token);
+        }
+        if self.world[id].fact.is_some() {
+            let reason = "the node was removed from the map".to_owned();
+            let change = self.change(&AgentName::USER, Some(reason), None);
+            let fallen = self.replace(id, None, change).map(|fact| fact.position);
+            self.forget_dispute(id);
+            self.trace.unset.push(id);
+            self.tell_watchers(id, AgentName::is_user, fallen.as_ref());
+        }
+    }
+
+    fn adopt_map(&mut self) {
+        let world = &mut *self.world;
+        (world.map_revision, world.routes_revision) = (world.revision, world.revision);
+        world.relink();
+        world.directory = Directory::default();
+        for (name, agent) in &mut world.agents {
+            agent.watches.retain(|node| world.map.select(node).is_ok());
+            agent.produces.retain(|node| world.map.select(node).is_ok());
+            world.directory.add(&world.map, name, agent);
+        }
+        // Ranks from before belong to the old map.
+        self.unassessed.clear();
+        for id in self.world.ids() {
+            self.doubted.insert(id);
+            // New rules may let an answer stand that the old ones turned down.
+            self.disturb(id);
+        }
+    }
+
+    /// A fact never read a new parent, so it rests on that parent being unset. It no longer rests
+    /// on a node whose edge is gone, but the loss of the node itself makes it stale.
+    fn follow_edges(&mut self, id: SlotId, old_parents: &[SlotId]) {
+        let slot = &self.world[id];
+        let Some(fact) = slot.position().filter(|_| slot.parents != old_parents) else { return };
+        let old: BTreeSet<_> = old_parents.iter().copied().collect();
+        let new: BTreeSet<_> = slot.parents.iter().copied().collect();
+        let is_cut = |source: SlotId| {
+            old.contains(&source)
+                && !new.contains(&source)
+                && self.world[source].declaration.is_some()
+        };
+        let mut inputs = fact.inputs.clone();
+        inputs.retain(|basis| !is_cut(basis.slot));
+        if !fact.agent.is_user() {
+            let read: BTreeSet<_> = inputs.iter().map(|basis| basis.slot).collect();
+            let unread = new.difference(&old).filter(|parent| !read.contains(parent));
+            inputs.extend(unread.map(|&slot| Basis {
+                slot,
+                revision: Revision::UNSET,
+                digest: Digest::UNSET,
+            }));
+        }
+        self.world.rest_on(id, inputs);
+        self.touch(id);
+    }
+
+    pub(super) fn registered(
+        &mut self,
+        name: &AgentName,
+        watches: &[NodeName],
+        produces: &[NodeName],
+        resend: bool,
+    ) -> Result<(), Problem> {
+        let watches = self.world.selection(watches).map_err(damaged)?;
+        let produces = self.world.selection(produces).map_err(damaged)?;
+        let after = self.slots_of(&produces)?;
+        let before = self.world.agents.get(name).map(|agent| agent.produces.clone());
+        let before = self.slots_of(&before.unwrap_or_default())?;
+
+        let world = &mut *self.world;
+        world.routes_revision = world.revision;
+        let agent = world.agents.entry(name.clone()).or_default();
+        world.directory.remove(&world.map, name, agent);
+        (agent.watches, agent.produces) = (watches, produces);
+        world.directory.add(&world.map, name, agent);
+
+        before.union(&after).for_each(|&id| self.reassess(id));
+        let mut late: Vec<_> =
+            after.into_iter().filter(|id| resend || !before.contains(id)).collect();
+        late.sort_by_key(|&id| self.world.rank(id));
+        for id in late {
+            let slot = &self.world[id];
+            if slot.is_outstanding() && self.world.ready.contains(&self.world.rank(id)) {
+                self.tell(name, News::Redo(self.world.redo(id)));
+            } else if slot.is_outstanding() && slot.claim.is_none() {
+                // It is not ready just now; everybody is asked again when it is.
+                self.set_redo(id, RedoState::Idle);
+            }
+        }
+        Ok(())
+    }
+
+    /// The nodes that a selection covers, with families spelt out.
+    fn slots_of(&mut self, selection: &BTreeSet<NodeName>) -> Result<BTreeSet<SlotId>, Problem> {
+        let mut slots = BTreeSet::new();
+        for name in selection {
+            let id = self.slot(name)?;
+            match self.world[id].family {
+                Some(_) => slots.extend(self.world[id].members()),
+                None => _ = slots.insert(id),
+            }
+        }
+        Ok(slots)
+    }
+}

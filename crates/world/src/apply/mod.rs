@@ -1,0 +1,116 @@
+//! Applies an event to the state. The same code serves live commits and replay.
+
+mod claim;
+mod dispute;
+mod fact;
+mod map;
+mod news;
+mod readiness;
+mod redo;
+mod staleness;
+mod written;
+
+use std::collections::BTreeSet;
+
+use mwa_protocol::{
+    AgentName, Code, Conflict, NodeName, Notice, Problem, Revision, Status,
+    event::{Body, Event},
+};
+
+use crate::state::{Rank, SlotId, World};
+
+/// What an event did, for the archive and for push.
+#[derive(Default)]
+pub(crate) struct Trace {
+    /// Slots that now read differently.
+    pub touched: BTreeSet<SlotId>,
+    /// Slots whose current validity window began, or gained authority.
+    pub windows: BTreeSet<SlotId>,
+    /// Slots unset by a constraint or a map change, without an episode of their own.
+    pub unset: Vec<SlotId>,
+    /// Earlier episodes, with their new status and the conflict that explains it.
+    pub episodes: Vec<(Revision, Status, Revision)>,
+    pub opened: Vec<Revision>,
+    pub closed: Vec<Conflict>,
+    pub notices: Vec<(AgentName, Notice)>,
+    /// Waiting episodes have a new status.
+    pub judged: bool,
+    /// There may be work to claim.
+    pub work: bool,
+}
+
+/// One event on its way into the state.
+struct Pass<'a> {
+    world: &'a mut World,
+    trace: Trace,
+    /// Slots whose value changed.
+    changed: Vec<SlotId>,
+    /// Slots whose inputs must be compared again.
+    doubted: BTreeSet<SlotId>,
+    /// Slots whose readiness must be worked out again.
+    unassessed: BTreeSet<Rank>,
+    answers: Vec<redo::Answered>,
+}
+
+pub(crate) fn damaged(detail: impl std::fmt::Display) -> Problem {
+    Problem::new(Code::Damaged, format!("the log does not add up: {detail}"))
+}
+
+impl World {
+    /// After an error the state is unusable.
+    pub fn apply(&mut self, event: &Event) -> Result<Trace, Problem> {
+        if event.revision != self.revision.next() {
+            let (last, next) = (self.revision, event.revision);
+            return Err(damaged(format_args!("revision {next} follows revision {last}")));
+        }
+        (self.revision, self.time) = (event.revision, event.time);
+        let mut pass = Pass {
+            world: self,
+            trace: Trace::default(),
+            changed: Vec::new(),
+            doubted: BTreeSet::new(),
+            unassessed: BTreeSet::new(),
+            answers: Vec::new(),
+        };
+        match &event.body {
+            Body::Created { .. } => pass.created()?,
+            Body::MapChanged { map, voided } => pass.map_changed(map, voided)?,
+            Body::Registered { agent, watches, produces, resend } => {
+                pass.registered(agent, watches, produces, *resend)?;
+            }
+            Body::Written(written) => pass.written(written)?,
+            Body::Judged(verdict) => pass.judged(verdict)?,
+            Body::RedoRequested { nodes } => pass.redo_requested(nodes)?,
+            Body::RedoFailed { agent, node, reason } => pass.redo_failed(agent, node, reason)?,
+            Body::ChainStopped { node, .. } => pass.chain_stopped(node)?,
+            Body::Resumed { agent, node } => pass.resumed(agent, node)?,
+            Body::Claimed { claim } => pass.claimed(claim)?,
+            Body::Released { token, expired } => pass.released(*token, *expired)?,
+        }
+        pass.spread_changes();
+        pass.refresh_staleness();
+        pass.refresh_readiness();
+        Ok(pass.trace)
+    }
+}
+
+impl Pass<'_> {
+    fn slot(&mut self, node: &NodeName) -> Result<SlotId, Problem> {
+        let before = self.world.slots.len();
+        let revision = self.world.revision;
+        let unknown = || damaged(format_args!("revision {revision} names an unknown node"));
+        let id = self.world.intern(node).ok_or_else(unknown)?;
+        (before..self.world.slots.len()).for_each(|new| self.reassess(SlotId(new)));
+        Ok(id)
+    }
+
+    fn reassess(&mut self, id: SlotId) {
+        self.unassessed.insert(self.world.rank(id));
+    }
+
+    /// Notes that a slot reads differently, which may also change its readiness.
+    fn touch(&mut self, id: SlotId) {
+        self.trace.touched.insert(id);
+        self.reassess(id);
+    }
+}

@@ -1,0 +1,162 @@
+//! The life of a `redo`: sent, overtaken, answered, failed or stopped.
+
+use mwa_map::DeclarationId;
+use mwa_protocol::{
+    AgentName, News, NodeName, Problem, Rule,
+    event::{Episode, Outcome},
+};
+
+use super::Pass;
+use crate::state::{Cycles, RedoState, SlotId};
+
+/// A `redo` that this event answers.
+pub(super) struct Answered {
+    slot: SlotId,
+    agent: AgentName,
+    /// What to report if the node still wants work afterwards.
+    reason: String,
+}
+
+impl Pass<'_> {
+    pub(super) fn set_redo(&mut self, id: SlotId, state: RedoState) {
+        match state {
+            RedoState::Held { .. } => self.world.held.insert(id),
+            _ => self.world.held.remove(&id),
+        };
+        self.world[id].redo = state;
+        self.reassess(id);
+    }
+
+    pub(super) fn redo_requested(&mut self, nodes: &[NodeName]) -> Result<(), Problem> {
+        for node in nodes {
+            let id = self.slot(node)?;
+            self.set_redo(id, RedoState::Outstanding { superseded: false });
+            let redo = self.world.redo(id);
+            for producer in self.world.producers(id) {
+                self.tell(&producer, News::Redo(redo.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn redo_failed(
+        &mut self,
+        agent: &AgentName,
+        node: &NodeName,
+        reason: &str,
+    ) -> Result<(), Problem> {
+        let id = self.slot(node)?;
+        self.answer(id, agent, reason.to_owned());
+        Ok(())
+    }
+
+    pub(super) fn chain_stopped(&mut self, node: &NodeName) -> Result<(), Problem> {
+        let id = self.slot(node)?;
+        self.set_redo(id, RedoState::Stopped);
+        Ok(())
+    }
+
+    pub(super) fn resumed(&mut self, agent: &AgentName, node: &NodeName) -> Result<(), Problem> {
+        let id = self.slot(node)?;
+        if self.world[id].claim.is_none() || !self.world[id].is_outstanding() {
+            self.set_redo(id, RedoState::Idle);
+        }
+        if let Some(cycle) = Cycles::default().of(self.world, id).filter(|_| agent.is_user()) {
+            for &member in &cycle.members {
+                self.world[member].chain.laps = 0;
+                self.reassess(member);
+            }
+        }
+        Ok(())
+    }
+
+    /// Any episode by a producer answers its `redo`, unless it was turned away by a claim or is
+    /// about the past.
+    pub(super) fn take_as_answer(&mut self, id: SlotId, agent: &AgentName, episode: &Episode) {
+        let resolution = episode.resolution.as_deref();
+        if !self.world.may_answer(agent, id)
+            || resolution.is_some_and(|resolution| resolution.rule_applied == Rule::Claim)
+        {
+            return;
+        }
+        let reason = match (&episode.outcome, resolution) {
+            (Outcome::Backdated { .. }, _) => return,
+            (Outcome::Rejected { .. }, Some(resolution)) => {
+                format!("its answer was rejected: {}", resolution.reason)
+            }
+            (Outcome::Contested { .. }, _) => "its answer did not win its conflict".to_owned(),
+            _ => "its answer left the node unset, or did not rest on the changed inputs".to_owned(),
+        };
+        self.answer(id, agent, reason);
+    }
+
+    pub(super) fn answer(&mut self, id: SlotId, agent: &AgentName, reason: String) {
+        if let RedoState::Outstanding { superseded } = self.world[id].redo {
+            self.set_redo(id, RedoState::Idle);
+            if !superseded {
+                self.answers.push(Answered { slot: id, agent: agent.clone(), reason });
+            }
+        }
+        let claim = self.world.claim_on(&self.world[id]).filter(|claim| claim.work);
+        if let Some(token) = claim.map(|claim| claim.token) {
+            self.drop_claim(token);
+        }
+    }
+
+    /// The same question would get the same answer, so it is not asked again.
+    pub(super) fn hold_fruitless_answers(&mut self, cycles: &mut Cycles) {
+        for Answered { slot, agent, reason } in std::mem::take(&mut self.answers) {
+            if self.world.wants_work(slot, cycles.of(self.world, slot).as_deref()) {
+                self.set_redo(slot, RedoState::Held { agent, reason });
+            }
+        }
+    }
+
+    /// Passes each changed value on to the slots next to it.
+    pub(super) fn spread_changes(&mut self) {
+        let mut changed = std::mem::take(&mut self.changed);
+        changed.sort_unstable();
+        changed.dedup();
+        for id in changed {
+            let slot = &self.world[id];
+            self.doubted.extend(&slot.dependants);
+            let mut disturbed: Vec<_> = slot.successors().chain([id]).collect();
+            if slot.family.is_none() {
+                let held = self.world.held.iter().copied();
+                let constrained =
+                    self.world.declaration(id).filter(|node| !node.constraints.is_empty());
+                if let Some(declaration) = constrained {
+                    disturbed.extend(held.filter(|&other| {
+                        let other = DeclarationId(self.world.rank(other).0);
+                        let mut shared = declaration.constraints.iter();
+                        shared.any(|&index| {
+                            self.world.map.constraints()[index].nodes.contains(&other)
+                        })
+                    }));
+                }
+            }
+            disturbed.into_iter().for_each(|next| self.disturb(next));
+        }
+    }
+
+    /// Something that a node's `redo` depends on has changed.
+    pub(super) fn disturb(&mut self, id: SlotId) {
+        match self.world[id].redo {
+            RedoState::Outstanding { .. } => {
+                self.set_redo(id, RedoState::Outstanding { superseded: true })
+            }
+            RedoState::Held { .. } => self.set_redo(id, RedoState::Idle),
+            RedoState::Idle | RedoState::Stopped => self.reassess(id),
+        }
+    }
+}
+
+impl crate::state::World {
+    /// Whether `agent` produces the node or has claimed it for work.
+    pub fn may_answer(&self, agent: &AgentName, id: SlotId) -> bool {
+        match self.claim_on(&self[id]) {
+            Some(claim) => claim.agent == *agent && (claim.work || self.produces(agent, id)),
+            None => self.produces(agent, id),
+        }
+    }
+}

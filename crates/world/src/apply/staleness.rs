@@ -1,0 +1,91 @@
+//! Keeps every fact's staleness current, visiting only what a change reaches.
+//!
+//! A fact is stale when recorded inputs lead from it to one that has changed. Each stale slot
+//! points at the input that makes it so. When that reason goes, everything that pointed through it
+//! is cleared and then marked again if it has another reason. Counting reasons would not do: the
+//! members of a cycle would keep each other stale for ever.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::Pass;
+use crate::state::{SlotId, Staleness};
+
+/// Each visited slot's staleness before the event.
+type Before = BTreeMap<SlotId, Option<Staleness>>;
+
+impl Pass<'_> {
+    pub(super) fn refresh_staleness(&mut self) {
+        let mut before = Before::new();
+        let mut marked = VecDeque::new();
+        let mut clearing = Vec::new();
+        for id in std::mem::take(&mut self.doubted) {
+            let changed =
+                self.world[id].inputs().iter().find(|basis| self.world.has_changed(basis));
+            match changed.map(|basis| Staleness { through: basis.slot, changed: true }) {
+                Some(staleness) => {
+                    if !self.world[id].is_stale() {
+                        marked.push_back(id);
+                    }
+                    self.mark(id, Some(staleness), &mut before);
+                }
+                None => clearing.push(id),
+            }
+        }
+
+        let mut cleared = Vec::new();
+        while let Some(id) = clearing.pop() {
+            if self.world[id].is_stale() {
+                let through_it = Some(Staleness { through: id, changed: false });
+                let resting = self.world[id].resting_on_it();
+                clearing.extend(resting.filter(|&next| self.world[next].stale == through_it));
+                self.mark(id, None, &mut before);
+            }
+            cleared.push(id);
+        }
+        for id in cleared {
+            if let Some(through) = self.stale_input(id).filter(|_| !self.world[id].is_stale()) {
+                self.mark(id, Some(Staleness { through, changed: false }), &mut before);
+                marked.push_back(id);
+            }
+        }
+
+        while let Some(through) = marked.pop_front() {
+            for id in self.world[through].resting_on_it().collect::<Vec<_>>() {
+                if !self.world[id].is_stale() {
+                    self.mark(id, Some(Staleness { through, changed: false }), &mut before);
+                    marked.push_back(id);
+                }
+            }
+        }
+        for (id, staleness) in before {
+            if self.world[id].stale != staleness {
+                self.touch(id);
+            }
+        }
+    }
+
+    /// The last one, since redos run from the first and the pointer should seldom move.
+    fn stale_input(&self, id: SlotId) -> Option<SlotId> {
+        let slot = &self.world[id];
+        match &slot.family {
+            Some(family) => family.stale.last().copied(),
+            None => slot
+                .inputs()
+                .iter()
+                .map(|basis| basis.slot)
+                .rfind(|&input| self.world[input].is_stale()),
+        }
+    }
+
+    fn mark(&mut self, id: SlotId, staleness: Option<Staleness>, before: &mut Before) {
+        before.entry(id).or_insert(self.world[id].stale);
+        self.world[id].stale = staleness;
+        let Some(whole) = self.world[id].member_of else { return };
+        if let Some(family) = &mut self.world[whole].family {
+            match staleness {
+                Some(_) => family.stale.insert(id),
+                None => family.stale.remove(&id),
+            };
+        }
+    }
+}

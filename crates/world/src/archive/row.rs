@@ -1,0 +1,90 @@
+//! What the rows of the index hold.
+
+use mwa_protocol::{
+    AgentName, BasedOn, Confidence, Digest, NodeName, Revision, Status, Time, event::Episode,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Backers, Basis, SlotId, World};
+
+/// A fact lists this many of its supporters.
+const LISTED_SUPPORTERS: usize = 100;
+
+/// An episode, apart from the other steps of its event.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Recorded<E = Episode> {
+    pub agent: AgentName,
+    pub time: Time,
+    pub episode: E,
+}
+
+/// What became of a contested episode, and in which conflict.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Settlement {
+    pub status: Status,
+    pub conflict: Revision,
+}
+
+/// How a slot reads at one revision, apart from what its fact's episode holds.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Version {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fact: Option<FactVersion>,
+    /// The input that makes it stale, and whether that has changed or is stale itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale: Option<(NodeName, bool)>,
+    /// For a whole family.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FactVersion {
+    pub revision: Revision,
+    pub confidence: Confidence,
+    pub supporters: Vec<AgentName>,
+    pub inputs: BasedOn,
+    pub contested: bool,
+    pub valid_from: Time,
+}
+
+/// What holds on a node from one time until the next window.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Window {
+    /// 0 while the node is unset.
+    pub fact: Revision,
+    pub from: Time,
+    pub authority: i64,
+    /// The revision at which a fact came to stand from an earlier time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overwritten: Option<Revision>,
+}
+
+pub(crate) fn supporters(backers: &Backers) -> Vec<AgentName> {
+    backers.keys().take(LISTED_SUPPORTERS).cloned().collect()
+}
+
+impl World {
+    pub fn based_on(&self, inputs: &[Basis]) -> BasedOn {
+        inputs.iter().map(|basis| (self[basis.slot].name.clone(), basis.revision)).collect()
+    }
+
+    pub fn version(&self, id: SlotId) -> Version {
+        let slot = &self[id];
+        Version {
+            fact: slot.fact.as_ref().map(|fact| FactVersion {
+                revision: fact.position.revision,
+                confidence: fact.position.confidence,
+                supporters: supporters(&fact.position.backers),
+                inputs: self.based_on(&fact.position.inputs),
+                contested: slot.is_contested(),
+                valid_from: fact.valid_from,
+            }),
+            stale: slot
+                .stale
+                .map(|staleness| (self[staleness.through].name.clone(), staleness.changed)),
+            digest: slot.family.as_ref().map(|family| family.digest),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The events that nobody asks for: claims run out, ready nodes get a `redo`, chains are stopped.
+
+use std::collections::BTreeSet;
+
+use mwa_protocol::{Time, event::Body};
+
+use crate::{
+    budget::Budget,
+    state::{Cycles, SlotId, World},
+};
+
+impl World {
+    pub fn expired_claim(&self, now: Time) -> Option<Body> {
+        let &(_, token) = self.expiries.first().filter(|(expires_at, _)| *expires_at <= now)?;
+        Some(Body::Released { token, expired: true })
+    }
+
+    /// The next event that is due. A large fan-out takes several.
+    pub fn due_event(&self) -> Option<Body> {
+        let mut cycles = Cycles::default();
+        let mut budget = Budget::for_names();
+        let mut served = BTreeSet::new();
+        let mut nodes = Vec::new();
+        for &(_, due) in &self.due {
+            if self.is_out_of_laps(due, &mut cycles) {
+                let cycle = self.cycle_names(due, &mut cycles);
+                return Some(Body::ChainStopped { node: self[due].name.clone(), cycle });
+            }
+            let id = match cycles.of(self, due) {
+                None => due,
+                Some(cycle)
+                    if served.insert(cycle.members.first().copied())
+                        && self.has_turn(due, &mut cycles) =>
+                {
+                    // The one that has waited longest, so that every member gets its turn.
+                    let waiting = cycle.members.iter().copied().filter(|&member| {
+                        self.due.contains(&self.rank(member))
+                            && !self.is_out_of_laps(member, &mut cycles)
+                    });
+                    waiting
+                        .min_by_key(|&member| (self[member].changed_at(), self.rank(member)))
+                        .unwrap_or(due)
+                }
+                Some(_) => continue,
+            };
+            if !budget.admits_name(&self[id].name) {
+                break;
+            }
+            nodes.push(self[id].name.clone());
+        }
+        (!nodes.is_empty()).then_some(Body::RedoRequested { nodes })
+    }
+
+    /// In a cycle one node is redone at a time.
+    pub fn has_turn(&self, id: SlotId, cycles: &mut Cycles) -> bool {
+        let is_busy = |&member: &SlotId| {
+            self[member].is_outstanding()
+                || self.dispute_on(&self[member]).is_some_and(|dispute| dispute.is_open())
+        };
+        cycles.of(self, id).is_none_or(|cycle| !cycle.members.iter().any(is_busy))
+    }
+
+    pub fn lap_report(&self, id: SlotId, cycles: &mut Cycles) -> String {
+        let names = self.cycle_names(id, cycles);
+        format!(
+            "the cycle of {}{} has gone round {} times without coming to rest; a person can resume it",
+            itertools::join(names.iter().take(10), ", "),
+            if names.len() > 10 { " and more" } else { "" },
+            self.map.lap_budget()
+        )
+    }
+}

@@ -1,0 +1,51 @@
+//! Turns a command into the event that records its outcome. Nothing here changes the state.
+
+mod claim;
+mod constraint;
+mod draft;
+mod follow_up;
+mod ladder;
+mod map;
+mod redo;
+mod register;
+mod retract;
+mod transact;
+mod verdict;
+mod write;
+
+use mwa_protocol::{Problem, Revision, Time, limits};
+
+pub(crate) use self::{claim::Offer, ladder::Finding, map::compile, verdict::Ruling};
+use crate::{Store, archive::Archive, state::World};
+
+/// Everything that the rules may look at.
+pub(crate) struct Rules<'a, S> {
+    pub world: &'a World,
+    pub archive: &'a Archive<S>,
+    pub now: Time,
+}
+
+impl<S: Store> Rules<'_, S> {
+    /// The revision that the event being decided will have.
+    fn revision(&self) -> Revision {
+        self.world.revision.next()
+    }
+}
+
+fn check_size(what: &str, text: Option<&str>, limit: usize) -> Result<(), Problem> {
+    match text {
+        Some(text) if text.len() > limit => Err(Problem::too_large(what, text.len(), limit)),
+        _ => Ok(()),
+    }
+}
+
+fn check_reason(reason: Option<&str>) -> Result<(), Problem> {
+    check_size("the reason", reason, limits::REASON_BYTES)
+}
+
+pub(crate) fn check_id(id: Option<&str>) -> Result<(), Problem> {
+    match id {
+        Some("") => Err(Problem::invalid("the id is empty; give it some text or leave it out")),
+        id => check_size("the id", id, limits::ID_BYTES),
+    }
+}

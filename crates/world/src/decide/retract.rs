@@ -1,0 +1,70 @@
+//! The outcome of a retraction. It cannot be a rival, so where a write would wait for a verdict
+//! or a person, a retraction is rejected.
+
+use mwa_map::Strategy;
+use mwa_protocol::{Problem, Retract, RetractStep, Rule, event::Written};
+
+use super::{
+    Rules,
+    draft::Draft,
+    write::{Course, overtaken},
+};
+use crate::Store;
+
+impl<S: Store> Rules<'_, S> {
+    pub fn retract(&self, retract: Retract) -> Result<Written, Problem> {
+        let Retract { agent, node, reason, based_on, claim, .. } = retract;
+        let draft = self.draft_retraction(&agent, RetractStep { node, reason, based_on, claim })?;
+        let course = self.course_of_retraction(&draft);
+        let episode = self.episode(draft, course);
+        Ok(self.written(agent, vec![episode], Vec::new()))
+    }
+
+    pub(super) fn course_of_retraction(&self, draft: &Draft<'_>) -> Course {
+        let (world, node) = (self.world, &draft.node);
+        if let Some(refusal) = self.meets_claim(draft) {
+            return Course::Reject(refusal);
+        }
+        let Some((id, slot, fact)) =
+            draft.slot.and_then(|(id, slot)| Some((id, slot, slot.position()?)))
+        else {
+            return Course::Agree { refreshes: false };
+        };
+        if let Some(refusal) = self.outdated(draft, slot).or_else(|| self.out_of_laps(draft, id)) {
+            return Course::Reject(refusal);
+        }
+        let (authority, standing) = (world.map.authority(draft.agent), world.authority_on(slot));
+        if standing > authority {
+            let reason = format!(
+                "the fact on {node} has higher authority than {}; ask a person to retract it",
+                draft.agent
+            );
+            return Course::reject(Rule::Authority, reason);
+        }
+        if let Some(dispute) =
+            world.dispute_on(slot).filter(|dispute| world.binds(dispute, draft.agent))
+        {
+            let reason = format!(
+                "conflict {} on {node} is waiting for its verdict; retract after that",
+                dispute.id
+            );
+            return Course::reject(Rule::Conflict, reason);
+        }
+        let last_write_wins = draft.declaration.strategy == Strategy::LastWriteWins;
+        let may_be_blind =
+            last_write_wins || authority > standing || fact.is_only_backed_by(draft.agent);
+        match draft.saw {
+            Some(_) if draft.is_overtaken() && !last_write_wins => {
+                Course::Reject(overtaken(draft, slot))
+            }
+            None if !may_be_blind => {
+                let reason = format!(
+                    "{} has set {node} (revision {}); to retract that, read it and name its revision in based_on",
+                    fact.agent, fact.revision
+                );
+                Course::reject(Rule::Outdated, reason)
+            }
+            _ => Course::APPLY,
+        }
+    }
+}

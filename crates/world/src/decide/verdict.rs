@@ -1,0 +1,270 @@
+//! Verdicts: by the rules, on a model's or a plug-in's advice, or by a person.
+
+use std::collections::BTreeSet;
+
+use mwa_protocol::{
+    Advise, AgentName, Code, Conflict, ConflictStatus, Decision, Problem, Resolution, Resolve,
+    Revision, Rule, WriteStep,
+    event::{Assertion, FactRef, Input, Verdict, Written},
+};
+
+use super::{Finding, Rules, check_reason, constraint::Proposal, ladder::Contender, write::Course};
+use crate::{
+    Store,
+    state::{Basis, Challenger, Dispute},
+};
+
+/// An adviser's records are cut to fit the log; its verdict must not be lost over their size.
+const MOST_CONSULTATIONS: usize = 32;
+const CONSULTATION_TEXT_BYTES: usize = 2048;
+
+/// What a person's ruling comes to.
+pub(crate) enum Ruling {
+    Verdict(Box<Verdict>),
+    Overturn(Written),
+    /// That rival has won already.
+    Unchanged,
+}
+
+impl<S: Store> Rules<'_, S> {
+    pub fn verdict_by_rules(&self, dispute: &Dispute, finding: Finding<'_>) -> Verdict {
+        self.verdict(dispute, finding.ranked.first(), finding.resolution, self.world.revision)
+    }
+
+    /// The rules go first, since support may have arrived while the adviser was thinking.
+    pub fn advised(&self, dispute: &Dispute, mut advice: Advise) -> Verdict {
+        advice.consulted.truncate(MOST_CONSULTATIONS);
+        let records = advice.consulted.iter_mut();
+        let texts = records.flat_map(|record| {
+            record.reason.iter_mut().chain(&mut record.error).chain([&mut record.model])
+        });
+        for text in texts.chain([&mut advice.reason]) {
+            text.truncate(text.floor_char_boundary(CONSULTATION_TEXT_BYTES));
+        }
+        let mut finding = self.world.finding(dispute);
+        finding.resolution.consulted = advice.consulted;
+        if finding.is_sure() {
+            return self.verdict_by_rules(dispute, finding);
+        }
+        let rivals = finding.ranked.iter();
+        let chosen = rivals.clone().find(|rival| Some(rival.position.revision) == advice.winner);
+        let threshold = self.world.map.threshold();
+        let doubt = match (advice.winner, chosen) {
+            (None, _) => Some("no rival was chosen".to_owned()),
+            (Some(winner), None) => Some(format!("{winner} is not a rival that may win")),
+            _ if advice.confidence < threshold => {
+                Some(format!("confidence {} is below the threshold {threshold}", advice.confidence))
+            }
+            _ => None,
+        };
+        let (decision, reason) = match (doubt, chosen) {
+            (None, Some(winner)) => (winner.decision(), advice.reason),
+            (doubt, _) => (
+                Decision::Escalate,
+                format!(
+                    "{}; a person has to decide ({})",
+                    doubt.unwrap_or_default(),
+                    advice.reason
+                ),
+            ),
+        };
+        let rule_applied = if advice.plugin { Rule::Plugin } else { Rule::Model };
+        let confidence = chosen.map_or(finding.resolution.confidence, |_| advice.confidence);
+        let resolution =
+            Resolution { decision, reason, rule_applied, confidence, ..finding.resolution };
+        self.verdict(dispute, chosen.or(finding.ranked.first()), resolution, advice.seen)
+    }
+
+    pub fn ruling(&self, conflict: &Conflict, ruling: Resolve) -> Result<Ruling, Problem> {
+        check_reason(Some(&ruling.reason))?;
+        let world = self.world;
+        let Some(rival) = conflict.rivals.iter().find(|rival| rival.revision == ruling.winner)
+        else {
+            let rivals =
+                itertools::join(conflict.rivals.iter().take(20).map(|rival| rival.revision), ", ");
+            let detail = format!(
+                "{} is not a rival in conflict {}; choose one of: {rivals}",
+                ruling.winner, conflict.id
+            );
+            return Err(Problem::invalid(detail));
+        };
+        let Some(dispute) = world.disputes.get(&conflict.id) else {
+            return self.overturn(conflict, rival, ruling.reason);
+        };
+        let winner = match dispute.challenger(rival.revision) {
+            Some(challenger) => {
+                world.challenge(dispute, &challenger.position, i64::MAX).map_err(cannot_win)?
+            }
+            None => {
+                let standing = world.id(rival.node.as_str()).and_then(|id| world.defender(id));
+                standing.ok_or_else(|| cannot_win("it no longer stands".to_owned()))?
+            }
+        };
+        let resolution = Resolution {
+            scoring: world.finding(dispute).resolution.scoring,
+            consulted: dispute
+                .escalation
+                .as_ref()
+                .map(|earlier| earlier.consulted.clone())
+                .unwrap_or_default(),
+            ..Resolution::by_rule(winner.decision(), Rule::Person, ruling.reason)
+        };
+        Ok(Ruling::Verdict(Box::new(self.verdict(
+            dispute,
+            Some(&winner),
+            resolution,
+            world.revision,
+        ))))
+    }
+
+    /// Has `user` write the other rival's value, while the verdict's winner still stands. The new
+    /// fact rests on that rival's inputs as they are now.
+    fn overturn(
+        &self,
+        conflict: &Conflict,
+        rival: &mwa_protocol::Rival,
+        reason: String,
+    ) -> Result<Ruling, Problem> {
+        let (world, user) = (self.world, AgentName::USER);
+        let closed = |why: &str| {
+            let detail = format!("conflict {} {why}; write {} instead", conflict.id, rival.node);
+            Problem::new(Code::ConflictClosed, detail)
+        };
+        let stands =
+            |node: &str, revision| world.slot(node).is_some_and(|slot| slot.revision() == revision);
+        let winner = conflict.rivals.iter().find(|rival| Some(rival.revision) == conflict.leader);
+        match winner {
+            _ if conflict.status == ConflictStatus::Void => return Err(closed("is void")),
+            _ if conflict.overturned.is_some() => {
+                return Err(closed("has been overturned already"));
+            }
+            Some(winner) if winner.revision == rival.revision => return Ok(Ruling::Unchanged),
+            Some(winner) if !stands(winner.node.as_str(), winner.revision) => {
+                return Err(closed("is closed, and its winner has been replaced since"));
+            }
+            _ if stands(rival.node.as_str(), rival.revision) => return Ok(Ruling::Unchanged),
+            _ => {}
+        }
+        let read =
+            rival.inputs.keys().chain([&rival.node]).filter(|node| world.declared(node).is_some());
+        let now = |node: &mwa_protocol::NodeName| {
+            world.slot(node.as_str()).map(|slot| slot.revision()).unwrap_or_default()
+        };
+        let step = WriteStep {
+            node: rival.node.clone(),
+            value: rival.value.clone(),
+            confidence: None,
+            reason: Some(reason.clone()),
+            based_on: Some(read.map(|node| (node.clone(), now(node))).collect()),
+            claim: None,
+        };
+        let draft = self.draft_write(&user, step, None)?;
+        let clashes = world.clashes(&[Proposal::of(&draft, None)]).map_err(cannot_win)?;
+        let was_rival = |node| conflict.rivals.iter().any(|rival| rival.node == node);
+        if let Some(clash) = clashes
+            .iter()
+            .find(|clash| !was_rival(clash.node.clone()) && !world.gives_way(clash, i64::MAX))
+        {
+            return Err(cannot_win(world.explain(clash)));
+        }
+        let resolution = Some(Resolution::by_rule(Decision::ApplyProposed, Rule::Person, reason));
+        let episode = self.episode(draft, Course::Apply { merged: None, resolution });
+        let written = self.written(AgentName::USER, vec![episode], clashes);
+        Ok(Ruling::Overturn(Written { overturns: Some(conflict.id), ..written }))
+    }
+
+    /// Spells out a decision that covers the rivals backed up to revision `seen`.
+    fn verdict(
+        &self,
+        dispute: &Dispute,
+        winner: Option<&Contender<'_>>,
+        resolution: Resolution,
+        seen: Revision,
+    ) -> Verdict {
+        let world = self.world;
+        let slot = &world[dispute.slot];
+        let by_person = resolution.rule_applied == Rule::Person;
+        let mut verdict = Verdict {
+            conflict: dispute.id,
+            node: slot.name.clone(),
+            winner: winner.map(|winner| FactRef {
+                node: world[winner.slot].name.clone(),
+                revision: winner.position.revision,
+            }),
+            resolution,
+            asserts: None,
+            inputs: None,
+            applied: Vec::new(),
+            rejected: Vec::new(),
+            carried: Vec::new(),
+            effects: Default::default(),
+        };
+        if verdict.resolution.decision == Decision::Escalate {
+            return verdict;
+        }
+        let elsewhere =
+            winner.map(|winner| winner.slot).filter(|&id| id != dispute.slot && !by_person);
+        // Losing to a fact on another node means nothing to a challenger that can live with it.
+        let goes_on = |challenger: &&Challenger| {
+            let fits = |other| {
+                let contender = world.challenge(dispute, &challenger.position, i64::MAX);
+                contender.is_ok_and(|found| {
+                    found.clashes.iter().all(|clash| clash.node != world[other].name)
+                })
+            };
+            challenger.latest > seen
+                || (verdict.resolution.rule_applied != Rule::Constraint
+                    && elsewhere.is_some_and(fits))
+        };
+        let carried: BTreeSet<_> = dispute
+            .challengers
+            .iter()
+            .filter(goes_on)
+            .map(|found| found.position.revision)
+            .collect();
+        let challenger = winner
+            .filter(|winner| !winner.standing)
+            .and_then(|winner| dispute.challenger(winner.position.revision));
+        for waiter in &dispute.waiters {
+            match waiter.rival {
+                rival if challenger.is_some_and(|found| found.position.revision == rival) => {
+                    &mut verdict.applied
+                }
+                rival if carried.contains(&rival) => &mut verdict.carried,
+                _ => &mut verdict.rejected,
+            }
+            .push(waiter.episode);
+        }
+        let Some(winner) = winner else { return verdict };
+        let inputs = &winner.position.inputs;
+        if by_person && inputs.iter().any(|basis| world.has_changed(basis)) {
+            let declared = inputs.iter().filter(|basis| world[basis.slot].declaration.is_some());
+            verdict.inputs =
+                Some(declared.map(|basis| self.logged(world.basis(basis.slot))).collect());
+        } else if challenger.is_some_and(|challenger| challenger.refreshed) {
+            verdict.inputs = Some(inputs.iter().map(|&basis| self.logged(basis)).collect());
+        }
+        if let Some(challenger) = challenger {
+            let earliest = slot.last_change.as_ref().map(|change| change.valid_from);
+            let valid_from = challenger
+                .valid_from
+                .map_or(self.now, |asked| earliest.map_or(asked, |earliest| asked.max(earliest)));
+            verdict.asserts = Some(Assertion { replaces: slot.revision(), valid_from });
+            verdict.effects = world.effects(
+                [(dispute.slot, true)].into_iter(),
+                winner.clashes.clone(),
+                Some(dispute.id),
+            );
+        }
+        verdict
+    }
+
+    fn logged(&self, basis: Basis) -> Input {
+        let outdated = self.world.has_changed(&basis).then_some(basis.digest);
+        Input { node: self.world[basis.slot].name.clone(), revision: basis.revision, outdated }
+    }
+}
+
+fn cannot_win(why: String) -> Problem {
+    Problem::new(Code::CannotWin, format!("that rival cannot win: {why}"))
+}

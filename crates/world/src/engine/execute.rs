@@ -1,0 +1,269 @@
+//! Takes each operation from the rules, through its event, to its answer.
+
+use mwa_protocol::{
+    Acknowledged, Acquired, Advise, AgentName, Answer, Assignment, Claim, Code, Conflict, Create,
+    Created, Digest, Judge, Judged, NextWork, Operation, Problem, Register, Registered, Resolve,
+    Revision, Time, Value, Work, Write,
+    event::{Body, Outcome, Written},
+    limits,
+};
+use serde::Serialize;
+
+use super::Engine;
+use crate::{
+    Store,
+    decide::{Offer, Rules, Ruling, check_id, compile},
+    read::Reader,
+    state::World,
+};
+
+/// A write's `id`, with what it is the id of.
+struct Identity {
+    agent: AgentName,
+    id: String,
+    request: Digest,
+}
+
+impl Identity {
+    fn of(agent: &AgentName, id: Option<&String>, request: &impl Serialize) -> Option<Self> {
+        let id = id?.clone();
+        let request = Value::from(serde_json::to_value(request).unwrap_or_default()).digest();
+        Some(Self { agent: agent.clone(), id, request })
+    }
+}
+
+impl<S: Store> Engine<S> {
+    /// Runs an operation at once, on the state with all staged events. Its answer, or its error,
+    /// may be let out when the log has acknowledged up to [`revision`](Self::revision). An
+    /// operation that fails has staged nothing of its own.
+    pub fn execute(&mut self, operation: Operation, now: Time) -> Result<Answer, Problem> {
+        let now = self.not_before_last(now);
+        self.expire_claims(now)?;
+        Ok(match operation {
+            Operation::Create(create) => self.create(create, now)?.into(),
+            Operation::ApplyMap(request) => {
+                let (change, body) = self.rules(now)?.apply_map(request)?;
+                self.acknowledge(body, now)?;
+                change.into()
+            }
+            Operation::Write(write) => {
+                let write = Write { wait_ms: None, ..write };
+                let identity = Identity::of(&write.agent, write.id.as_ref(), &write);
+                let (revision, written) = self.once(identity, now, |rules| rules.write(write))?;
+                self.reader()?.receipt(revision, &written)?.into()
+            }
+            Operation::Retract(retract) => {
+                let identity = Identity::of(&retract.agent, retract.id.as_ref(), &retract);
+                let (revision, written) =
+                    self.once(identity, now, |rules| rules.retract(retract))?;
+                self.reader()?.receipt(revision, &written)?.into()
+            }
+            Operation::Transact(steps) => {
+                let identity = Identity::of(&steps.agent, steps.id.as_ref(), &steps);
+                let (revision, written) =
+                    self.once(identity, now, |rules| rules.transact(steps))?;
+                self.reader()?.transaction_receipt(revision, &written)?.into()
+            }
+            Operation::Fail(fail) => self.acknowledge(self.rules(now)?.fail(fail)?, now)?.into(),
+            Operation::Resume(resume) => {
+                self.acknowledge(self.rules(now)?.resume(resume)?, now)?.into()
+            }
+            Operation::Release(release) => {
+                self.acknowledge(self.rules(now)?.release(&release)?, now)?.into()
+            }
+            Operation::Register(register) => self.register(register, now)?.into(),
+            Operation::Acquire(acquire) => match self.rules(now)?.acquire(acquire)? {
+                Ok(claim) => self.grant(claim, now)?.into(),
+                Err(claim) => Acquired { granted: false, claim }.into(),
+            },
+            Operation::Renew(renew) => self.grant(self.rules(now)?.renew(&renew)?, now)?.into(),
+            Operation::NextWork(request) => {
+                Assignment { work: self.next_work(&request, now)? }.into()
+            }
+            Operation::Judge(judge) => self.judge(&judge, now)?.into(),
+            Operation::Advise(advice) => self.advise(advice, now)?.into(),
+            Operation::Resolve(ruling) => self.resolve(ruling, now)?.into(),
+            Operation::GetReceipt(request) => {
+                let reader = self.reader()?;
+                reader.receipt(request.revision, &reader.written(request.revision)?)?.into()
+            }
+            Operation::GetConflict(request) => self.reader()?.conflict(request.conflict)?.into(),
+            Operation::GetConflicts(request) => self.reader()?.conflicts(request)?.into(),
+            Operation::GetClaims(request) => self.reader()?.claims(request)?.into(),
+            Operation::GetWorld(request) => self.reader()?.world_view(request)?.into(),
+            Operation::GetFact(request) => self.reader()?.reading(request)?.into(),
+            Operation::GetHistory(request) => self.reader()?.history(request)?.into(),
+            Operation::GetNotices(request) => self.reader()?.notices(request)?.into(),
+            Operation::GetLog(request) => self.reader()?.log(request)?.into(),
+            Operation::GetMap(request) => self.reader()?.map(request)?.into(),
+            Operation::GetAgents(request) => self.reader()?.agents(request)?.into(),
+            Operation::GetSummary(_) => self.reader()?.summary().into(),
+            Operation::GetRoutes(_) => self.reader()?.routes()?.into(),
+            Operation::GetImpact(request) => self.reader()?.impact(request)?.into(),
+            Operation::GetWhy(request) => self.reader()?.why(request)?.into(),
+        })
+    }
+
+    fn world(&self) -> Result<&World, Problem> {
+        self.world.as_ref().ok_or_else(|| {
+            Problem::new(Code::UnknownWorld, "the world does not exist; create it from a map")
+        })
+    }
+
+    fn rules(&self, now: Time) -> Result<Rules<'_, S>, Problem> {
+        Ok(Rules { world: self.world()?, archive: &self.archive, now })
+    }
+
+    fn reader(&self) -> Result<Reader<'_, S>, Problem> {
+        Ok(Reader { world: self.world()?, archive: &self.archive })
+    }
+
+    fn acknowledge(&mut self, body: Option<Body>, now: Time) -> Result<Acknowledged, Problem> {
+        let changed = body.map(|body| self.stage(body, now)).transpose()?.is_some();
+        Ok(Acknowledged { changed, revision: self.revision() })
+    }
+
+    fn create(&mut self, Create { map }: Create, now: Time) -> Result<Created, Problem> {
+        let compiled = compile(&map)?;
+        let difference = self.world.as_ref().map(|world| world.map.difference(&compiled));
+        if let Some(difference) = difference.filter(|difference| !difference.is_empty()) {
+            let detail = format!(
+                "the world exists with another map ({}); change it with `mwa world apply`, or use another world",
+                itertools::join(difference.iter().take(10), "; ")
+            );
+            return Err(Problem::new(Code::MapDiffers, detail).with_items(difference));
+        }
+        let body = self.world.is_none().then_some(Body::Created { map });
+        self.acknowledge(body, now)
+            .map(|Acknowledged { changed, revision }| Created { created: changed, revision })
+    }
+
+    /// Logs a write, unless its `id` shows that it is in the log already.
+    fn once(
+        &mut self,
+        identity: Option<Identity>,
+        now: Time,
+        decide: impl FnOnce(&Rules<'_, S>) -> Result<Written, Problem>,
+    ) -> Result<(Revision, Written), Problem> {
+        if let Some(Identity { agent, id, request }) = &identity {
+            check_id(Some(id))?;
+            let earlier = self.archive.write_with_id(agent, id)?;
+            if let Some((revision, _)) =
+                earlier.filter(|(_, then)| now < then.plus_ms(limits::ID_LIFETIME_MS))
+            {
+                let written = self.reader()?.written(revision)?;
+                if written.request == Some(*request) {
+                    return Ok((revision, written));
+                }
+                let detail = format!(
+                    "{agent} used the id {id:?} for other content at revision {revision}; give a new write a new id"
+                );
+                return Err(Problem::new(Code::IdReused, detail));
+            }
+        }
+        let (id, request) = identity.map(|identity| (identity.id, identity.request)).unzip();
+        let written = Written { id, request, ..decide(&self.rules(now)?)? };
+        let revision = self.stage(Body::Written(written.clone()), now)?.revision;
+        self.weigh_new_support(&written, now)?;
+        Ok((revision, written))
+    }
+
+    /// New support has the rules judge an escalated conflict again. Only a decision is logged, so
+    /// that fifty racers don't leave fifty verdicts.
+    fn weigh_new_support(&mut self, written: &Written, now: Time) -> Result<(), Problem> {
+        let supports = |outcome: &Outcome| {
+            matches!(outcome, Outcome::Agreed { .. } | Outcome::Contested { .. })
+        };
+        for episode in written.episodes.iter().filter(|episode| supports(&episode.outcome)) {
+            let conflicts =
+                self.world()?.slot(episode.node.as_str()).map(|slot| slot.conflicts().collect());
+            for conflict in conflicts.unwrap_or_else(Vec::new) {
+                let rules = self.rules(now)?;
+                let Some(dispute) =
+                    rules.world.disputes.get(&conflict).filter(|dispute| !dispute.is_open())
+                else {
+                    continue;
+                };
+                let finding = rules.world.finding(dispute);
+                if finding.is_sure() {
+                    let verdict = rules.verdict_by_rules(dispute, finding);
+                    // The write is staged, so it must be answered. A verdict too large for the
+                    // log leaves the conflict with the person.
+                    match self.stage(Body::Judged(Box::new(verdict)), now) {
+                        Err(problem) if problem.code != Code::TooLarge => return Err(problem),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn register(&mut self, register: Register, now: Time) -> Result<Registered, Problem> {
+        let world = self.world()?;
+        let seq = world.agents.get(&register.agent).map_or(0, |agent| agent.seq);
+        let revision = self.acknowledge(world.register(register)?, now)?.revision;
+        Ok(Registered { revision, seq })
+    }
+
+    fn grant(&mut self, claim: Claim, now: Time) -> Result<Acquired, Problem> {
+        self.stage(Body::Claimed { claim: claim.clone() }, now)?;
+        Ok(Acquired { granted: true, claim })
+    }
+
+    fn next_work(&mut self, request: &NextWork, now: Time) -> Result<Option<Work>, Problem> {
+        // A node that became ready earlier in this batch is on offer too.
+        self.follow_up(now)?;
+        match self.rules(now)?.next_work(request)? {
+            Offer::Nothing => Ok(None),
+            Offer::Withdraw(node) => {
+                self.stage(Body::Resumed { agent: request.agent.clone(), node }, now).map(|_| None)
+            }
+            Offer::Claim(claim) => {
+                let claim = self.grant(claim, now)?.claim;
+                let world = self.world()?;
+                let id = claim.node.as_ref().and_then(|node| world.id(node.as_str()));
+                Ok(id.map(|id| Work { claim, revision: world.revision, redo: world.redo(id) }))
+            }
+        }
+    }
+
+    fn judge(&mut self, judge: &Judge, now: Time) -> Result<Judged, Problem> {
+        let rules = self.rules(now)?;
+        if let Some(dispute) =
+            rules.world.disputes.get(&judge.conflict).filter(|dispute| dispute.is_open())
+        {
+            let finding = rules.world.finding(dispute);
+            if judge.consult && !finding.is_sure() {
+                return Ok(Judged { case: Some(rules.world.case(dispute, finding)) });
+            }
+            let verdict = rules.verdict_by_rules(dispute, finding);
+            self.stage(Body::Judged(Box::new(verdict)), now)?;
+        }
+        Ok(Judged { case: None })
+    }
+
+    /// Advice on a conflict that is no longer open comes too late, and changes nothing.
+    fn advise(&mut self, advice: Advise, now: Time) -> Result<Conflict, Problem> {
+        let (rules, id) = (self.rules(now)?, advice.conflict);
+        if advice.seen < id || advice.seen > rules.world.revision {
+            return Err(Problem::invalid("`seen` must be that of the case"));
+        }
+        if let Some(dispute) = rules.world.disputes.get(&id).filter(|dispute| dispute.is_open()) {
+            let verdict = rules.advised(dispute, advice);
+            self.stage(Body::Judged(Box::new(verdict)), now)?;
+        }
+        self.reader()?.conflict(id)
+    }
+
+    fn resolve(&mut self, ruling: Resolve, now: Time) -> Result<Conflict, Problem> {
+        let conflict = self.reader()?.conflict(ruling.conflict)?;
+        let body = match self.rules(now)?.ruling(&conflict, ruling)? {
+            Ruling::Verdict(verdict) => Some(Body::Judged(verdict)),
+            Ruling::Overturn(written) => Some(Body::Written(written)),
+            Ruling::Unchanged => None,
+        };
+        self.acknowledge(body, now)?;
+        self.reader()?.conflict(conflict.id)
+    }
+}

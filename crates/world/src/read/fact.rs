@@ -1,0 +1,177 @@
+//! Reads facts: now, as known at a revision, and as true at a time.
+
+use std::{collections::VecDeque, ops::Bound};
+
+use mwa_protocol::{
+    Fact, GetFact, GetWorld, NodeName, Problem, Reading, Revision, Time, WorldView, event::Input,
+};
+
+use super::{
+    Reader,
+    page::{after_name, name_cursor, page},
+};
+use crate::{
+    Store,
+    archive::{Recorded, Version, unreadable},
+};
+
+/// A list shows this many steps of each stale path.
+pub(super) const LISTED_STEPS: usize = 100;
+
+impl<S: Store> Reader<'_, S> {
+    pub fn reading(&self, GetFact { node, at, valid_at }: GetFact) -> Result<Reading, Problem> {
+        self.check_node(&node)?;
+        let fact = self.fact(&node, self.revision(at)?, valid_at, usize::MAX)?;
+        Ok(Reading { node, fact })
+    }
+
+    pub fn world_view(&self, request: GetWorld) -> Result<WorldView, Problem> {
+        let (world, at) = (self.world, self.revision(request.at)?);
+        let prefix =
+            request.family.as_ref().map(|family| self.member_prefix(family)).transpose()?;
+        let prefix = prefix.unwrap_or_default();
+        let start = match after_name(request.cursor.as_deref())? {
+            Bound::Excluded(name) if name >= prefix => Bound::Excluded(name),
+            _ => Bound::Included(prefix.clone()),
+        };
+        let names =
+            world.names.range::<str, _>((start.as_ref().map(String::as_str), Bound::Unbounded));
+        let names = names.take_while(|(name, _)| name.as_str().starts_with(&prefix));
+        let facts =
+            names.filter(|&(_, &id)| world[id].last_change.is_some() || request.valid_at.is_some());
+        let facts = facts.filter_map(|(name, _)| {
+            let fact = self.fact(name, at, request.valid_at, LISTED_STEPS).transpose()?;
+            Some(fact.map(|fact| {
+                let bytes = fact.value.bytes() + 32 * (fact.inputs.len() + fact.stale_path.len());
+                ((name.clone(), fact), bytes)
+            }))
+        });
+        let (facts, next) = page(request.limit, facts, |(name, _)| name_cursor(name.as_str()))?;
+        let (settled, waiting) = match at == world.revision {
+            true => (world.is_settled(), world.waiting()),
+            false => (self.archive.was_settled(at)?, Vec::new()),
+        };
+        Ok(WorldView { revision: at, settled, waiting, facts: facts.into_iter().collect(), next })
+    }
+
+    fn member_prefix(&self, family: &NodeName) -> Result<String, Problem> {
+        match self.world.map.select(family)? {
+            (id, None) if self.world.map.declaration(id).family => {
+                Ok(format!("{}[", self.world.map.declaration(id).base))
+            }
+            _ => Err(Problem::invalid(format!("{family} is not a family; read it as a node"))),
+        }
+    }
+
+    pub(super) fn fact(
+        &self,
+        node: &NodeName,
+        at: Revision,
+        valid_at: Option<Time>,
+        steps: usize,
+    ) -> Result<Option<Fact>, Problem> {
+        let standing = self.standing_at(node, at, steps)?;
+        let Some(time) = valid_at else { return Ok(standing) };
+        if standing.as_ref().is_some_and(|fact| fact.valid_from <= time) || at == Revision::UNSET {
+            return Ok(standing);
+        }
+        // Nothing known at `at` begins after that event, so later windows need no look.
+        let then = match at == self.world.revision {
+            true => self.world.time,
+            false => self.archive.event(at)?.ok_or_else(unreadable)?.time,
+        };
+        let window = self.archive.window(node, time.min(then), at)?;
+        let Some(window) = window.filter(|window| window.fact != Revision::UNSET) else {
+            return Ok(None);
+        };
+        let valid_to = self.archive.window_end(node, window.from, at, then)?;
+        Ok(Some(Fact { valid_from: window.from, valid_to, ..self.as_written(node, window.fact)? }))
+    }
+
+    /// A fact as its episode gave it.
+    pub(super) fn as_written(&self, node: &NodeName, revision: Revision) -> Result<Fact, Problem> {
+        let Recorded { agent, time, episode } =
+            self.archive.episode(node, revision)?.ok_or_else(unreadable)?;
+        Ok(Fact {
+            value: episode.asserted().clone(),
+            revision,
+            supporters: vec![agent.clone()],
+            agent,
+            confidence: episode.confidence,
+            reason: episode.reason,
+            inputs: based_on(&episode.inputs),
+            stale: false,
+            stale_path: Vec::new(),
+            contested: false,
+            valid_from: episode.valid_from.unwrap_or(time),
+            valid_to: None,
+        })
+    }
+
+    fn standing_at(
+        &self,
+        node: &NodeName,
+        at: Revision,
+        steps: usize,
+    ) -> Result<Option<Fact>, Problem> {
+        let version = self.version(node, at)?;
+        let Some(fact) = version.fact else { return Ok(None) };
+        let (value, agent, reason) =
+            match self.world.standing(node.as_str()).map(|fact| &fact.position) {
+                Some(now) if now.revision == fact.revision => {
+                    (now.value.clone(), now.agent.clone(), now.reason.clone())
+                }
+                _ => self
+                    .as_written(node, fact.revision)
+                    .map(|old| (old.value, old.agent, old.reason))?,
+            };
+        Ok(Some(Fact {
+            value,
+            revision: fact.revision,
+            agent,
+            confidence: fact.confidence,
+            reason,
+            supporters: fact.supporters,
+            inputs: fact.inputs,
+            stale: version.stale.is_some(),
+            stale_path: self.stale_path(node, version.stale, at, steps)?,
+            contested: fact.contested,
+            valid_from: fact.valid_from,
+            valid_to: None,
+        }))
+    }
+
+    pub(super) fn version(&self, node: &NodeName, at: Revision) -> Result<Version, Problem> {
+        match at == self.world.revision {
+            true => Ok(self
+                .world
+                .id(node.as_str())
+                .map(|id| self.world.version(id))
+                .unwrap_or_default()),
+            false => self.archive.version(node, at),
+        }
+    }
+
+    fn stale_path(
+        &self,
+        node: &NodeName,
+        mut reason: Option<(NodeName, bool)>,
+        at: Revision,
+        steps: usize,
+    ) -> Result<Vec<NodeName>, Problem> {
+        let mut path = VecDeque::from_iter(reason.as_ref().map(|_| node.clone()));
+        while let Some((through, changed)) = reason.take().filter(|_| path.len() < steps) {
+            let version = if changed { Version::default() } else { self.version(&through, at)? };
+            // A stale family is shown by its stale member.
+            if version.digest.is_none() {
+                path.push_front(through);
+            }
+            reason = version.stale;
+        }
+        Ok(path.into())
+    }
+}
+
+pub(super) fn based_on(inputs: &[Input]) -> mwa_protocol::BasedOn {
+    inputs.iter().map(|input| (input.node.clone(), input.revision)).collect()
+}

@@ -1,0 +1,114 @@
+//! What lies behind a fact, and what rests on it.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use mwa_protocol::{
+    BasedOn, ConflictStatus, GetImpact, GetWhy, Impact, NodeName, Problem, Resolution, Revision,
+    Why, WhyStep, event::Body, limits,
+};
+
+use super::{Reader, fact::LISTED_STEPS, page::checked_limit};
+use crate::{Store, archive::Onward};
+
+/// The verdict for a fact is looked for among this many of its node's conflicts.
+const SEARCHED_CONFLICTS: usize = 100;
+
+impl<S: Store> Reader<'_, S> {
+    pub fn impact(&self, GetImpact { node }: GetImpact) -> Result<Impact, Problem> {
+        let world = self.world;
+        let declared = world.map.resolve(&node)?;
+        let batches = world.redo_batches(world.id(node.as_str()).as_slice());
+        let producers: BTreeSet<_> =
+            batches.iter().flatten().flat_map(|&id| world.producers(id)).collect();
+        let downstream = world.map.downstream(declared).into_iter();
+        Ok(Impact {
+            stale: batches
+                .iter()
+                .map(|batch| batch.iter().map(|&id| world[id].name.clone()).collect())
+                .collect(),
+            downstream: downstream.map(|id| world.map.declaration(id).name.clone()).collect(),
+            watchers: world.watchers_below(&node, declared).into_keys().collect(),
+            producers: producers.into_iter().collect(),
+            node,
+        })
+    }
+
+    pub fn why(&self, GetWhy { node, at, limit }: GetWhy) -> Result<Why, Problem> {
+        self.check_node(&node)?;
+        let (at, limit) = (self.revision(at)?, checked_limit(limit)?);
+        let root = self.version(&node, at)?.fact.map(|fact| (node.clone(), fact.revision));
+        let mut seen = BTreeSet::from_iter(root.clone());
+        let mut pending = VecDeque::from_iter(root);
+        let (mut steps, mut bytes) = (Vec::new(), 0);
+        while steps.len() < limit && bytes < limits::PAGE_BYTES {
+            let Some((node, revision)) = pending.pop_front() else { break };
+            let standing =
+                self.fact(&node, at, None, LISTED_STEPS)?.filter(|fact| fact.revision == revision);
+            let is_standing = standing.is_some();
+            let mut fact = standing.map_or_else(|| self.as_written(&node, revision), Ok)?;
+            fact.inputs = self.member_by_member(fact.inputs)?;
+            let read = fact.inputs.iter().filter(|(_, revision)| **revision != Revision::UNSET);
+            pending.extend(
+                read.map(|(node, &revision)| (node.clone(), revision))
+                    .filter(|input| seen.insert(input.clone())),
+            );
+            bytes += fact.value.bytes() + 32 * fact.inputs.len();
+            steps.push(WhyStep {
+                verdict: self.verdict_for(&node, revision, at)?,
+                node,
+                fact,
+                standing: is_standing,
+            });
+        }
+        Ok(Why { node, steps, truncated: !pending.is_empty() })
+    }
+
+    fn member_by_member(&self, inputs: BasedOn) -> Result<BasedOn, Problem> {
+        let mut spelt_out = BasedOn::new();
+        // A family's bare name sorts before its members, so a member that was listed overrides.
+        for (node, revision) in inputs {
+            if self.version(&node, revision)?.digest.is_none() {
+                spelt_out.insert(node, revision);
+                continue;
+            }
+            for member in
+                self.world.slot(node.as_str()).into_iter().flat_map(|family| family.members())
+            {
+                let name = &self.world[member].name;
+                spelt_out.extend(
+                    self.version(name, revision)?.fact.map(|fact| (name.clone(), fact.revision)),
+                );
+            }
+        }
+        Ok(spelt_out)
+    }
+
+    /// The last verdict that a fact won, in conflicts opened by revision `at`.
+    fn verdict_for(
+        &self,
+        node: &NodeName,
+        fact: Revision,
+        at: Revision,
+    ) -> Result<Option<Resolution>, Problem> {
+        let own = self.archive.settlement(fact)?.map(|settlement| Ok(settlement.conflict));
+        let later =
+            self.archive.conflict_ids(Some(node), Onward::After(fact)).take(SEARCHED_CONFLICTS);
+        let mut verdict = match self.archive.event(fact)?.map(|event| event.body) {
+            Some(Body::Written(mut written)) if written.overturns.is_some() => written
+                .episodes
+                .pop()
+                .and_then(|episode| episode.resolution)
+                .map(|resolution| *resolution),
+            _ => None,
+        };
+        for id in own.into_iter().chain(later) {
+            let won = self.archive.closed_conflict(id?)?.filter(|conflict| {
+                conflict.id <= at
+                    && conflict.status == ConflictStatus::Resolved
+                    && conflict.leader == Some(fact)
+            });
+            verdict = won.and_then(|conflict| conflict.resolution).or(verdict);
+        }
+        Ok(verdict)
+    }
+}

@@ -1,0 +1,120 @@
+//! The plain reads: the log, the map, agents, claims, routes and the summary.
+
+use std::{collections::BTreeSet, ops::Bound};
+
+use itertools::Either;
+use mwa_map::DeclarationId;
+use mwa_protocol::{
+    AgentView, Agents, Claims, Code, GetAgents, GetClaims, GetLog, GetMap, Log, MapView, NodeName,
+    Problem, Revision, Routes, Summary, event::Body,
+};
+
+use super::{
+    Reader,
+    page::{after_name, after_number, name_cursor, page},
+};
+use crate::Store;
+
+/// Pairs of a watched node and a source. A long chain that is watched all along has very many.
+const MOST_ROUTES: usize = 1_000_000;
+
+impl<S: Store> Reader<'_, S> {
+    pub fn log(&self, GetLog { after, limit, cursor, .. }: GetLog) -> Result<Log, Problem> {
+        let after = after.max(Revision(after_number(cursor.as_deref())?));
+        let (events, next) =
+            page(limit, self.archive.events(after), |event| event.revision.to_string())?;
+        Ok(Log { events, revision: self.world.revision, next })
+    }
+
+    pub fn map(&self, GetMap { at }: GetMap) -> Result<MapView, Problem> {
+        let revision = self.archive.map_revision(self.revision(at)?)?.unwrap_or_default();
+        match self.archive.event(revision)?.map(|event| event.body) {
+            Some(Body::Created { map } | Body::MapChanged { map, .. }) => {
+                Ok(MapView { map, revision })
+            }
+            _ => Err(Problem::new(Code::UnknownRevision, "the world has no map before revision 1")),
+        }
+    }
+
+    pub fn agents(&self, GetAgents { limit, cursor }: GetAgents) -> Result<Agents, Problem> {
+        let start = after_name(cursor.as_deref())?;
+        let agents = self
+            .world
+            .agents
+            .range::<str, _>((start.as_ref().map(String::as_str), Bound::Unbounded));
+        let shown =
+            |nodes: &BTreeSet<NodeName>| nodes.iter().map(|node| self.world.shown(node)).collect();
+        let views = agents.map(|(name, agent)| {
+            let view = AgentView {
+                agent: name.clone(),
+                watches: shown(&agent.watches),
+                produces: shown(&agent.produces),
+                seq: agent.seq,
+            };
+            Ok((view, 32 * (agent.watches.len() + agent.produces.len())))
+        });
+        let (agents, next) = page(limit, views, |view| name_cursor(view.agent.as_str()))?;
+        Ok(Agents { agents, next })
+    }
+
+    pub fn claims(
+        &self,
+        GetClaims { node, agent, limit, cursor }: GetClaims,
+    ) -> Result<Claims, Problem> {
+        let world = self.world;
+        let after = Revision(after_number(cursor.as_deref())?);
+        let claims = match &node {
+            Some(node) => {
+                self.check_node(node)?;
+                Either::Left(
+                    world.slot(node.as_str()).and_then(|slot| world.claim_on(slot)).into_iter(),
+                )
+            }
+            None => Either::Right(world.claims.range(after..).map(|(_, claim)| claim)),
+        };
+        let wanted = claims.filter(|claim| {
+            claim.token > after && agent.as_ref().is_none_or(|agent| claim.agent == *agent)
+        });
+        let (claims, next) = page(limit, wanted.map(|claim| Ok((claim.clone(), 0))), |claim| {
+            claim.token.to_string()
+        })?;
+        Ok(Claims { claims, next })
+    }
+
+    pub fn routes(&self) -> Result<Routes, Problem> {
+        let map = &self.world.map;
+        let name = |id: DeclarationId| map.declaration(id).name.clone();
+        let mut routes =
+            Routes { revision: self.world.routes_revision, sources: Default::default() };
+        let mut count = 0;
+        for watched in self.world.directory.watchers.keys().map(|&index| DeclarationId(index)) {
+            let sources: BTreeSet<_> =
+                map.upstream(watched).into_iter().chain([watched]).map(name).collect();
+            count += sources.len();
+            if count > MOST_ROUTES {
+                return Err(Problem::new(
+                    Code::TooLarge,
+                    format!("there are over {MOST_ROUTES} routes, too many to list"),
+                ));
+            }
+            routes.sources.insert(name(watched), sources);
+        }
+        Ok(routes)
+    }
+
+    pub fn summary(&self) -> Summary {
+        let world = self.world;
+        let open_conflicts = world.disputes.values().filter(|dispute| dispute.is_open()).count();
+        Summary {
+            revision: world.revision,
+            domain: world.map.domain().map(str::to_owned),
+            settled: world.is_settled(),
+            facts: world.facts,
+            stale: world.unsettled.iter().filter(|&&(_, id)| world[id].is_stale()).count(),
+            open_conflicts,
+            escalated_conflicts: world.disputes.len() - open_conflicts,
+            claims: world.claims.len(),
+            agents: world.agents.len(),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Answers reads: the present from the state, the past from the archive.
+
+mod conflict;
+mod episode;
+mod fact;
+mod lineage;
+mod lists;
+mod notice;
+mod page;
+mod waiting;
+
+use mwa_protocol::{Code, NodeName, Problem, Revision, Value};
+
+use crate::{
+    Store,
+    archive::{Archive, unreadable},
+    state::World,
+};
+
+pub(crate) struct Reader<'a, S> {
+    pub world: &'a World,
+    pub archive: &'a Archive<S>,
+}
+
+impl<S: Store> Reader<'_, S> {
+    /// The revision to read at: the latest unless one is asked for.
+    fn revision(&self, at: Option<Revision>) -> Result<Revision, Problem> {
+        let latest = self.world.revision;
+        match at {
+            Some(at) if at > latest => Err(Problem::new(
+                Code::UnknownRevision,
+                format!("there is no revision {at} yet; the latest is {latest}"),
+            )),
+            at => Ok(at.unwrap_or(latest)),
+        }
+    }
+
+    /// A node that the map has lost can still be read, for its past.
+    fn check_node(&self, node: &NodeName) -> Result<(), Problem> {
+        match self.world.slot(node.as_str()) {
+            Some(slot) if slot.last_change.is_some() => Ok(()),
+            _ => self.world.map.resolve(node).map(drop),
+        }
+    }
+
+    /// The value that an episode asserted or proposed; null for revision 0.
+    fn value_of(&self, node: &NodeName, revision: Revision) -> Result<Value, Problem> {
+        match self.world.standing(node.as_str()) {
+            _ if revision == Revision::UNSET => Ok(Value::default()),
+            Some(fact) if fact.position.revision == revision => Ok(fact.position.value.clone()),
+            _ => Ok(self
+                .archive
+                .episode(node, revision)?
+                .ok_or_else(unreadable)?
+                .episode
+                .asserted()
+                .clone()),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Words a `redo`, and reads an agent's notices back.
+
+use mwa_protocol::{
+    GetNotices, InputChange, News, NodeName, Notice, Notices, Problem, Redo, Revision, Value,
+    limits,
+};
+
+use super::{
+    Reader,
+    page::{after_number, page},
+};
+use crate::{
+    Store,
+    budget::{Budget, text_bytes},
+    state::{Slot, SlotId, World},
+};
+
+impl World {
+    /// What a producer needs to redo a node now.
+    pub fn redo(&self, id: SlotId) -> Redo {
+        let slot = &self[id];
+        let sources = self.current_sources(id, slot.inputs());
+        let mut based_on = self.based_on(&sources);
+        based_on.insert(slot.name.clone(), slot.revision());
+        let mut redo = Redo {
+            node: slot.name.clone(),
+            inputs: Default::default(),
+            changed: self.changes(slot),
+            based_on,
+            omitted: Vec::new(),
+        };
+
+        let named: usize = redo.based_on.keys().map(|node| text_bytes(node.as_str()) + 20).sum();
+        let mut room = limits::NOTICE_BYTES.saturating_sub(named);
+        for source in sources.iter().map(|basis| &self[basis.slot]) {
+            let nodes = source.members().map(|member| &self[member]).chain([source]);
+            let set: Vec<_> = nodes.filter_map(|node| Some((&node.name, node.value()?))).collect();
+            let bytes =
+                set.iter().map(|(node, value)| text_bytes(node.as_str()) + value.bytes()).sum();
+            match room.checked_sub(bytes) {
+                Some(left) => {
+                    room = left;
+                    redo.inputs
+                        .extend(set.into_iter().map(|(node, value)| (node.clone(), value.clone())));
+                }
+                None => redo.omitted.push(source.name.clone()),
+            }
+        }
+        redo
+    }
+
+    /// One entry for each input that differs from what the standing fact read, however often it
+    /// has changed since.
+    fn changes(&self, slot: &Slot) -> Vec<InputChange> {
+        let changed =
+            slot.inputs().iter().filter(|basis| self.has_changed(basis)).flat_map(|basis| {
+                let input = &self[basis.slot];
+                let members = input
+                    .members()
+                    .filter(move |&member| self[member].changed_at() > basis.revision);
+                members.chain(input.family.is_none().then_some(basis.slot))
+            });
+        let changed: std::collections::BTreeSet<_> = changed.collect();
+        let changes = changed.into_iter().map(|id| {
+            let (input, change) = (&self[id], self[id].last_change.as_deref());
+            InputChange {
+                node: input.name.clone(),
+                retracted: input.fact.is_none(),
+                agent: change.map(|change| change.agent.clone()),
+                reason: change.and_then(|change| change.reason.clone()),
+            }
+        });
+        let mut budget = Budget::for_names();
+        let fits = |change: &InputChange| {
+            budget.admits_name(&change.node)
+                && budget.admits(128 + change.reason.as_deref().map_or(0, text_bytes))
+        };
+        changes.take_while(fits).collect()
+    }
+}
+
+impl<S: Store> Reader<'_, S> {
+    pub fn notices(&self, request: GetNotices) -> Result<Notices, Problem> {
+        let at = self.revision(request.at)?;
+        let after = request.after.max(after_number(request.cursor.as_deref())?);
+        let seq = self.world.agents.get(&request.agent).map_or(0, |agent| agent.seq);
+        let rows = (after < seq)
+            .then(|| self.archive.notices(&request.agent, after))
+            .into_iter()
+            .flatten();
+        let sent =
+            rows.take_while(|row| !row.as_ref().is_ok_and(|(notice, _)| notice.revision > at));
+        let filled = sent.map(|row| {
+            let (mut notice, bytes) = row?;
+            let values = self.fill_in(&mut notice)?;
+            Ok((notice, bytes + values))
+        });
+        let (notices, next) = page(request.limit, filled, |notice| notice.seq.to_string())?;
+        Ok(Notices { notices, seq, next })
+    }
+
+    /// Puts the values back into a stored notice, and returns their size.
+    fn fill_in(&self, notice: &mut Notice) -> Result<usize, Problem> {
+        let fill = |node: &NodeName, revision: Revision, value: &mut Value| {
+            *value = self.value_of(node, revision)?;
+            Ok(value.bytes())
+        };
+        match &mut notice.news {
+            News::WorldUpdate(update) => {
+                fill(&update.node, update.fact_revision, &mut update.value)
+            }
+            News::ConflictLost(loss) => {
+                fill(&loss.winner_node, loss.winner_revision, &mut loss.winner_value)
+            }
+            News::Redo(redo) => {
+                let inputs = redo.inputs.iter_mut();
+                inputs
+                    .map(|(node, value)| fill(node, Revision(value.as_u64().unwrap_or(0)), value))
+                    .sum()
+            }
+        }
+    }
+}

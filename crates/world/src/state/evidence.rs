@@ -1,0 +1,43 @@
+//! Presents who backs what on a node to the track record.
+
+use mwa_protocol::AgentName;
+
+use super::{Backers, Slot, SlotId, World};
+use crate::scoring::Candidate;
+
+fn candidate(value: mwa_protocol::Digest, backers: &Backers, impact: f64) -> Candidate<'_> {
+    Candidate { value, backers, impact, grounding: 1.0, rework: 0 }
+}
+
+impl Slot {
+    /// Beaten values cannot win, but their support still casts doubt on the others.
+    pub fn beaten_candidates(&self, impact: f64) -> impl Iterator<Item = Candidate<'_>> {
+        let backed = self.beaten.iter().filter(|beaten| !beaten.backers.is_empty());
+        backed.map(move |beaten| candidate(beaten.value, &beaten.backers, impact))
+    }
+}
+
+impl World {
+    pub fn impact(&self, id: SlotId) -> f64 {
+        self.declaration(id).map_or(0.0, |declaration| declaration.impact.weight())
+    }
+
+    /// Brings the track record up to date with the support on a node.
+    pub fn learn_from(&mut self, id: SlotId) {
+        let impact = self.impact(id);
+        let mut lesson = std::mem::take(&mut self[id].lesson);
+        let slot = &self.slots[id.0];
+        let dispute = slot.dispute.and_then(|conflict| self.disputes.get(&conflict));
+        let challengers = dispute.iter().flat_map(|dispute| &dispute.challengers);
+        let positions = slot.position().into_iter().chain(challengers.map(|found| &found.position));
+        let candidates =
+            positions.map(|position| candidate(position.value.digest(), &position.backers, impact));
+        let candidates: Vec<_> = candidates.chain(slot.beaten_candidates(impact)).collect();
+        let ruled = slot
+            .fact
+            .as_ref()
+            .filter(|fact| fact.ruled || fact.position.backers.contains_key(&AgentName::USER));
+        self.track_record.learn(&mut lesson, &candidates, ruled.map(|_| 0));
+        self[id].lesson = lesson;
+    }
+}

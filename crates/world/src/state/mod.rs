@@ -1,0 +1,186 @@
+//! The standing state of one world. It holds no history, so its size follows what stands.
+
+mod cycle;
+mod directory;
+mod dispute;
+mod evidence;
+mod lineage;
+mod slot;
+mod topology;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::{Deref, Index, IndexMut},
+    sync::Arc,
+};
+
+use mwa_map::{Declaration, DeclarationId, HarnessMap};
+use mwa_protocol::{AgentName, Claim, NodeName, Revision, Time};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+pub(crate) use self::{
+    cycle::{BackwardInputs, Cycle, Cycles},
+    directory::{Agent, Directory},
+    dispute::{Challenger, Dispute, Waiter},
+    slot::*,
+};
+use crate::scoring::TrackRecord;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct World {
+    pub revision: Revision,
+    pub time: Time,
+    pub map: SharedMap,
+    pub map_revision: Revision,
+    /// The last change to the map or to a registration.
+    pub routes_revision: Revision,
+    /// Never removed, so a [`SlotId`] stays good and past reads can list nodes.
+    pub slots: Vec<Slot>,
+    pub names: BTreeMap<NodeName, SlotId>,
+    pub facts: usize,
+    pub backward_inputs: BackwardInputs,
+    pub disputes: BTreeMap<Revision, Dispute>,
+    pub agents: BTreeMap<AgentName, Agent>,
+    pub directory: Directory,
+    pub claims: BTreeMap<Revision, Claim>,
+    pub skills: BTreeMap<String, Revision>,
+    pub expiries: BTreeSet<(Time, Revision)>,
+    pub track_record: TrackRecord,
+    pub ready: BTreeSet<Rank>,
+    /// Slots that are owed a `redo`, or whose chain is to be stopped.
+    pub due: BTreeSet<Rank>,
+    /// Slots whose last `redo` came to nothing.
+    pub held: BTreeSet<SlotId>,
+    pub unsettled: BTreeSet<Rank>,
+}
+
+/// A slot's place in dependency order: its declaration's index, then its id.
+pub(crate) type Rank = (usize, SlotId);
+
+impl World {
+    pub fn empty(map: HarnessMap) -> Self {
+        Self {
+            revision: Revision::UNSET,
+            time: Time::default(),
+            map: map.into(),
+            map_revision: Revision::UNSET,
+            routes_revision: Revision::UNSET,
+            slots: Vec::new(),
+            names: BTreeMap::new(),
+            facts: 0,
+            backward_inputs: BackwardInputs::default(),
+            disputes: BTreeMap::new(),
+            agents: BTreeMap::new(),
+            directory: Directory::default(),
+            claims: BTreeMap::new(),
+            skills: BTreeMap::new(),
+            expiries: BTreeSet::new(),
+            track_record: TrackRecord::default(),
+            ready: BTreeSet::new(),
+            due: BTreeSet::new(),
+            held: BTreeSet::new(),
+            unsettled: BTreeSet::new(),
+        }
+    }
+
+    pub fn id(&self, name: &str) -> Option<SlotId> {
+        self.names.get(name).copied()
+    }
+
+    pub fn slot(&self, name: &str) -> Option<&Slot> {
+        self.id(name).map(|id| &self[id])
+    }
+
+    pub fn standing(&self, name: &str) -> Option<&Standing> {
+        self.slot(name)?.fact.as_deref()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = SlotId> + use<> {
+        (0..self.slots.len()).map(SlotId)
+    }
+
+    pub fn declaration(&self, id: SlotId) -> Option<&Declaration> {
+        self[id].declaration.map(|index| self.map.declaration(DeclarationId(index)))
+    }
+
+    pub fn rank(&self, id: SlotId) -> Rank {
+        (self[id].declaration.unwrap_or(usize::MAX), id)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unsettled.is_empty()
+    }
+
+    pub fn claim_on(&self, slot: &Slot) -> Option<&Claim> {
+        self.claims.get(&slot.claim?)
+    }
+
+    pub fn dispute_on(&self, slot: &Slot) -> Option<&Dispute> {
+        self.disputes.get(&slot.dispute?)
+    }
+
+    pub fn has_changed(&self, basis: &Basis) -> bool {
+        self[basis.slot].digest() != basis.digest
+    }
+
+    pub fn is_fresh(&self, position: &Position) -> bool {
+        position.inputs.iter().all(|basis| !self.has_changed(basis) && !self[basis.slot].is_stale())
+    }
+
+    /// That of its highest supporter.
+    pub fn authority_of(&self, position: &Position) -> i64 {
+        position.backers.keys().map(|agent| self.map.authority(agent)).max().unwrap_or(i64::MIN)
+    }
+
+    /// The authority of the standing fact. A person's ruling lends it `user`'s while it is fresh.
+    pub fn authority_on(&self, slot: &Slot) -> i64 {
+        let Some(fact) = &slot.fact else { return i64::MIN };
+        let ruled = (fact.ruled && !slot.is_stale()).then(|| self.map.authority(&AgentName::USER));
+        self.authority_of(&fact.position).max(ruled.unwrap_or(i64::MIN))
+    }
+}
+
+impl Index<SlotId> for World {
+    type Output = Slot;
+
+    fn index(&self, id: SlotId) -> &Slot {
+        &self.slots[id.0]
+    }
+}
+
+impl IndexMut<SlotId> for World {
+    fn index_mut(&mut self, id: SlotId) -> &mut Slot {
+        &mut self.slots[id.0]
+    }
+}
+
+/// A compiled map that a snapshot stores as its document.
+#[derive(Clone)]
+pub(crate) struct SharedMap(Arc<HarnessMap>);
+
+impl From<HarnessMap> for SharedMap {
+    fn from(map: HarnessMap) -> Self {
+        Self(Arc::new(map))
+    }
+}
+
+impl Deref for SharedMap {
+    type Target = HarnessMap;
+
+    fn deref(&self) -> &HarnessMap {
+        &self.0
+    }
+}
+
+impl Serialize for SharedMap {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.document().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for SharedMap {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let document = serde_json::Value::deserialize(deserializer)?;
+        HarnessMap::from_document(&document).map(Self::from).map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,273 @@
+//! What the world keeps for one node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mwa_protocol::{AgentName, Confidence, Digest, NodeName, Revision, Time, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::scoring::Lesson;
+
+/// Slots are made only while an event is applied, so replay gives the same ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct SlotId(pub usize);
+
+/// A plain node, a member of a family, or a family as a whole (under its bare name), on which a
+/// fan-in rests.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Slot {
+    pub name: NodeName,
+    /// An index into the map's declarations; none once the node has been removed from the map.
+    pub declaration: Option<usize>,
+    pub family: Option<Box<Family>>,
+    pub member_of: Option<SlotId>,
+    pub parents: Vec<SlotId>,
+    pub children: BTreeSet<SlotId>,
+    /// Slots whose standing fact has this one as an input.
+    pub dependants: BTreeSet<SlotId>,
+    pub fact: Option<Box<Standing>>,
+    pub last_change: Option<Box<Change>>,
+    pub chain: Chain,
+    pub dispute: Option<Revision>,
+    /// Conflicts on other nodes in which the standing fact is a rival.
+    pub clashes_in: Vec<Revision>,
+    pub beaten: Vec<Beaten>,
+    pub bars: Vec<Bar>,
+    pub lesson: Lesson,
+    pub claim: Option<Revision>,
+    pub redo: RedoState,
+    pub stale: Option<Staleness>,
+    /// Unset and about to be produced.
+    pub expected: bool,
+    /// Stale, being judged or expected, so whatever is below it waits.
+    pub blocking: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Family {
+    /// Unset members too.
+    pub members: BTreeSet<SlotId>,
+    pub digest: Digest,
+    /// The last revision at which a member changed.
+    pub revision: Revision,
+    pub stale: BTreeSet<SlotId>,
+    pub set: usize,
+    pub expected: usize,
+    pub blocking: usize,
+}
+
+/// Following `through` always ends at a slot with a changed input.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Staleness {
+    pub through: SlotId,
+    /// `through` has changed, rather than being stale itself.
+    pub changed: bool,
+}
+
+pub(crate) type Backers = BTreeMap<AgentName, Confidence>;
+
+/// A value with those who back it: a standing fact or a challenger.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub revision: Revision,
+    pub agent: AgentName,
+    pub value: Value,
+    pub reason: Option<String>,
+    /// The highest that any supporter has stated.
+    pub confidence: Confidence,
+    pub backers: Backers,
+    pub inputs: Vec<Basis>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub position: Position,
+    pub valid_from: Time,
+    /// A person ruled for it.
+    pub ruled: bool,
+    /// The value before it, if the inputs had not changed in between.
+    pub replaced: Option<Digest>,
+    /// It brought back the value that its predecessor had replaced.
+    pub reverts: bool,
+}
+
+/// An input, with the value that was read.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Basis {
+    pub slot: SlotId,
+    pub revision: Revision,
+    pub digest: Digest,
+}
+
+/// The last time that the node was set or unset.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub revision: Revision,
+    pub valid_from: Time,
+    pub agent: AgentName,
+    pub reason: Option<String>,
+}
+
+/// The causal chain that last changed a node, and how often it has done so.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Chain {
+    /// The change that started it.
+    pub root: Revision,
+    pub laps: u32,
+}
+
+/// A value that lost a conflict. It is forgotten when an ordinary update replaces the winner.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Beaten {
+    pub value: Digest,
+    /// Those who still back it.
+    pub backers: Backers,
+    /// Those who backed it when it lost.
+    pub losers: BTreeSet<AgentName>,
+    /// The defeat stops counting when one of these changes.
+    pub inputs: Vec<Basis>,
+    pub conflict: Revision,
+    pub reason: String,
+}
+
+/// A retracted value that may not come back.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Bar {
+    pub value: Digest,
+    pub by: AgentName,
+    pub reason: String,
+    /// The bar lifts when one of these changes.
+    pub inputs: Vec<Basis>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum RedoState {
+    #[default]
+    Idle,
+    /// Sent and unanswered. `superseded` says that something it depends on has changed since.
+    Outstanding { superseded: bool },
+    /// The last one came to nothing, and another would end the same way.
+    Held { agent: AgentName, reason: String },
+    /// The chain has used up its laps.
+    Stopped,
+}
+
+impl Slot {
+    pub fn new(name: NodeName) -> Self {
+        Self {
+            name,
+            declaration: None,
+            family: None,
+            member_of: None,
+            parents: Vec::new(),
+            children: BTreeSet::new(),
+            dependants: BTreeSet::new(),
+            fact: None,
+            last_change: None,
+            chain: Chain::default(),
+            dispute: None,
+            clashes_in: Vec::new(),
+            beaten: Vec::new(),
+            bars: Vec::new(),
+            lesson: Lesson::default(),
+            claim: None,
+            redo: RedoState::Idle,
+            stale: None,
+            expected: false,
+            blocking: false,
+        }
+    }
+
+    pub fn position(&self) -> Option<&Position> {
+        self.fact.as_ref().map(|fact| &fact.position)
+    }
+
+    pub fn value(&self) -> Option<&Value> {
+        self.position().map(|position| &position.value)
+    }
+
+    pub fn digest(&self) -> Digest {
+        match &self.family {
+            Some(family) => family.digest,
+            None => self.value().map_or(Digest::UNSET, Value::digest),
+        }
+    }
+
+    /// What a reader puts in `based_on`.
+    pub fn revision(&self) -> Revision {
+        match &self.family {
+            Some(family) => family.revision,
+            None => self.position().map_or(Revision::UNSET, |position| position.revision),
+        }
+    }
+
+    pub fn changed_at(&self) -> Revision {
+        self.last_change.as_ref().map_or(Revision::UNSET, |change| change.revision)
+    }
+
+    pub fn inputs(&self) -> &[Basis] {
+        self.position().map_or(&[], |position| &position.inputs)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = SlotId> {
+        self.family.iter().flat_map(|family| family.members.iter().copied())
+    }
+
+    /// Its parents, then its inputs. A slot that is both comes twice.
+    pub fn sources(&self) -> impl Iterator<Item = SlotId> {
+        self.parents.iter().copied().chain(self.inputs().iter().map(|basis| basis.slot))
+    }
+
+    /// The slots that are stale whenever this one is.
+    pub fn resting_on_it(&self) -> impl Iterator<Item = SlotId> {
+        self.dependants.iter().copied().chain(self.member_of)
+    }
+
+    /// Whatever follows it, by the map or by recorded inputs.
+    pub fn successors(&self) -> impl Iterator<Item = SlotId> {
+        self.children.iter().copied().chain(self.resting_on_it())
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.fact.is_some() || self.family.as_ref().is_some_and(|family| family.set > 0)
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.stale.is_some()
+    }
+
+    pub fn has_changed_input(&self) -> bool {
+        self.stale.is_some_and(|staleness| staleness.changed)
+    }
+
+    /// The conflicts in which it takes part.
+    pub fn conflicts(&self) -> impl Iterator<Item = Revision> {
+        self.dispute.into_iter().chain(self.clashes_in.iter().copied())
+    }
+
+    pub fn is_contested(&self) -> bool {
+        self.conflicts().next().is_some()
+    }
+
+    pub fn is_outstanding(&self) -> bool {
+        matches!(self.redo, RedoState::Outstanding { .. })
+    }
+}
+
+impl Position {
+    /// Repeating oneself adds nothing, and agreement never weakens.
+    pub fn back(&mut self, agent: &AgentName, confidence: Confidence) {
+        let stated = self.backers.entry(agent.clone()).or_insert(confidence);
+        *stated = confidence.max(*stated);
+        self.confidence = confidence.max(self.confidence);
+    }
+
+    pub fn pool(&mut self, backers: &Backers) {
+        for (agent, confidence) in backers {
+            self.back(agent, *confidence);
+        }
+    }
+
+    pub fn is_only_backed_by(&self, agent: &AgentName) -> bool {
+        self.backers.len() == 1 && self.backers.contains_key(agent)
+    }
+}

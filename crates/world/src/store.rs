@@ -1,0 +1,62 @@
+//! The ordered map in which a world's history is indexed.
+
+use std::collections::BTreeMap;
+
+use mwa_protocol::Problem;
+
+/// A key and its value.
+pub type Row = (Vec<u8>, Vec<u8>);
+
+/// One world's index. Replaying the log rebuilds it, so it need not be durable, but a row must
+/// not survive a crash that an earlier one doesn't.
+pub trait Store {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Problem>;
+
+    /// Up to `limit` rows with `from <= key < to`: ascending, or from the top if `reverse`.
+    fn scan(
+        &self,
+        from: &[u8],
+        to: &[u8],
+        reverse: bool,
+        limit: usize,
+    ) -> Result<Vec<Row>, Problem>;
+
+    /// Stores all of the rows or none.
+    fn put(&mut self, rows: Vec<Row>) -> Result<(), Problem>;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MemoryStore(BTreeMap<Vec<u8>, Vec<u8>>);
+
+impl MemoryStore {
+    pub(crate) fn insert(&mut self, key: Vec<u8>, value: Vec<u8>) {
+        self.0.insert(key, value);
+    }
+
+    pub(crate) fn take(&mut self) -> Vec<Row> {
+        std::mem::take(&mut self.0).into_iter().collect()
+    }
+}
+
+impl Store for MemoryStore {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
+        Ok(self.0.get(key).cloned())
+    }
+
+    fn scan(
+        &self,
+        from: &[u8],
+        to: &[u8],
+        reverse: bool,
+        limit: usize,
+    ) -> Result<Vec<Row>, Problem> {
+        let rows = self.0.range(from.to_vec()..to.max(from).to_vec());
+        let rows = rows.map(|(key, value)| (key.clone(), value.clone()));
+        Ok(if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() })
+    }
+
+    fn put(&mut self, rows: Vec<Row>) -> Result<(), Problem> {
+        self.0.extend(rows);
+        Ok(())
+    }
+}
