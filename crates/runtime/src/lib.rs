@@ -1,1 +1,28 @@
+//! The services of MWA: everything that talks to NATS or drives Neo4j.
+//!
+//! A [`Runtime`] is one server. Each world has one task on it, which either sequences the world
+//! or forwards to the server that does. The sequencer appends to the world's log and, once NATS
+//! has acknowledged, sets the other three services going: push, conflicts and the projector.
 
+mod call;
+mod cluster;
+mod conflicts;
+mod connection;
+mod error;
+mod front;
+mod guard;
+mod index;
+mod jobs;
+mod log;
+mod projector;
+mod push;
+mod runtime;
+mod sequencer;
+mod settings;
+mod worlds;
+
+pub use conflicts::Adviser;
+pub use connection::connect_options;
+pub use error::Error;
+pub use runtime::Runtime;
+pub use settings::{Role, Settings};

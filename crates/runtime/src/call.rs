@@ -1,0 +1,140 @@
+//! One request on its way to a world, and the queue in which it waits.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use mwa_protocol::{Access, Answer, NodeName, Operation, Problem, Revision, WorldStatus};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    time::Instant,
+};
+
+use crate::log::Place;
+
+/// What may be asked of a world.
+#[derive(Clone, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
+pub enum Ask {
+    Run(Operation),
+    Status,
+    /// Starts the projection afresh from wherever the graph is.
+    Reproject,
+    Delete,
+}
+
+impl Ask {
+    /// Roughly the memory that it takes while it waits.
+    pub fn bytes(&self) -> usize {
+        let values = match self {
+            Self::Run(Operation::Write(write)) => write.value.bytes(),
+            Self::Run(Operation::Transact(all)) => all.writes.iter().map(|w| w.value.bytes()).sum(),
+            Self::Run(Operation::Create(create)) => create.map.bytes(),
+            Self::Run(Operation::ApplyMap(change)) => change.map.bytes(),
+            _ => 0,
+        };
+        1024 + values
+    }
+
+    /// Whether it may be asked again when nobody knows if it ran.
+    pub fn is_repeatable(&self) -> bool {
+        match self {
+            Self::Run(operation) => matches!(operation.access(), Access::Read | Access::Hear(_)),
+            Self::Status | Self::Reproject => true,
+            Self::Delete => false,
+        }
+    }
+}
+
+/// What comes of an [`Ask`] or a [`Job`](crate::jobs::Job).
+#[derive(Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
+pub enum Outcome {
+    Answer(Answer),
+    Status(WorldStatus),
+    Projected {
+        from: Place,
+        to: Place,
+    },
+    Routes {
+        projected: Revision,
+        sources: BTreeMap<NodeName, BTreeSet<NodeName>>,
+    },
+    Done,
+    /// It did not run, because it reached the wrong server or none.
+    Misdirected,
+}
+
+pub type Reply = oneshot::Sender<Result<Outcome, Problem>>;
+
+pub struct Call {
+    pub ask: Ask,
+    /// Until when a pending answer is held back in the hope of a better one.
+    pub wait_until: Option<Instant>,
+    /// Another server sent it, and will find the world's owner itself if this one is not.
+    pub forwarded: bool,
+    pub reply: Reply,
+    /// Its share of the world's queue.
+    pub room: Option<OwnedSemaphorePermit>,
+}
+
+impl Call {
+    pub fn answer(self, result: Result<Outcome, Problem>) {
+        // The caller may have gone.
+        let _ = self.reply.send(result);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.reply.is_closed()
+    }
+}
+
+/// The calls of one world in order. Those whose caller has gone are dropped without running.
+pub struct Inbox {
+    /// Calls that were put back, which come first.
+    backlog: VecDeque<Call>,
+    /// Bounded by [`Call::room`].
+    queue: mpsc::UnboundedReceiver<Box<Call>>,
+}
+
+impl Inbox {
+    pub fn new(queue: mpsc::UnboundedReceiver<Box<Call>>) -> Self {
+        Self { backlog: VecDeque::new(), queue }
+    }
+
+    pub fn take(&mut self) -> Option<Call> {
+        loop {
+            let call = self.backlog.pop_front().or_else(|| Some(*self.queue.try_recv().ok()?))?;
+            if !call.is_abandoned() {
+                return Some(call);
+            }
+        }
+    }
+
+    /// Waits until there may be something to take.
+    pub async fn ready(&mut self) {
+        if self.backlog.is_empty() {
+            match self.queue.recv().await {
+                Some(call) => self.backlog.push_back(*call),
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Puts calls at the front, in the order given.
+    pub fn put_back(
+        &mut self,
+        calls: impl IntoIterator<Item = Call, IntoIter: DoubleEndedIterator>,
+    ) {
+        calls.into_iter().rev().for_each(|call| self.backlog.push_front(call));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.backlog.is_empty() && self.queue.is_empty()
+    }
+
+    pub fn refuse_all(&mut self, problem: &Problem) {
+        while let Some(call) = self.take() {
+            call.answer(Err(problem.clone()));
+        }
+    }
+}

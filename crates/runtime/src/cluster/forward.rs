@@ -1,0 +1,70 @@
+//! Passes a world's calls to the server that owns it.
+
+use std::{sync::Arc, time::Duration};
+
+use mwa_protocol::WorldName;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Peers, Sent};
+use crate::{
+    call::{Call, Inbox, Outcome},
+    jobs::Job,
+    runtime::Shared,
+    worlds,
+};
+
+/// Between tries at an owner that has died and whose lease has yet to lapse.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Returns when it is time to look for the owner again.
+pub async fn forward(shared: &Arc<Shared>, world: &WorldName, inbox: &mut Inbox, owner: String) {
+    let doubted = shared.stopping.child_token();
+    let mut looked_just_now = true;
+    loop {
+        while !doubted.is_cancelled()
+            && let Some(call) = inbox.take()
+        {
+            if call.forwarded && looked_just_now {
+                call.answer(Ok(Outcome::Misdirected));
+                continue;
+            }
+            // Its sender takes this server for the owner, and may have newer knowledge.
+            if call.forwarded {
+                return inbox.put_back([call]);
+            }
+            let wait = call.wait_until.map_or(Duration::ZERO, |until| until - Instant::now());
+            let job = Job::Ask { world: world.clone(), ask: call.ask.clone(), wait };
+            let sent = Peers::send(shared, &owner, &job).await;
+            shared.tasks.spawn(relay(shared.clone(), world.clone(), call, sent, doubted.clone()));
+        }
+        looked_just_now = false;
+        if doubted.is_cancelled() || doubted.run_until_cancelled(inbox.ready()).await.is_none() {
+            return tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+async fn relay(
+    shared: Arc<Shared>,
+    world: WorldName,
+    mut call: Call,
+    sent: Sent,
+    doubted: CancellationToken,
+) {
+    let outcome = tokio::select! {
+        outcome = sent.outcome() => outcome,
+        () = call.reply.closed() => return,
+    };
+    let surely_not_run = match outcome {
+        Some(Ok(Outcome::Misdirected)) => true,
+        Some(result) => return call.answer(result),
+        None => false,
+    };
+    doubted.cancel();
+    if surely_not_run || call.ask.is_repeatable() {
+        worlds::enqueue(&shared, &world, call);
+    } else {
+        call.answer(Err(Sent::lost()));
+    }
+}

@@ -1,0 +1,66 @@
+//! The conflict consumer: sees each open conflict through to a verdict or to a person.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use mwa_protocol::{Advise, Case, Judge, Problem, Revision, WorldName};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    Role,
+    jobs::{self, Job},
+    runtime::Shared,
+};
+
+const ADVICE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// A model or a plug-in that is asked when the rules are unsure.
+///
+/// Each conflict is asked about in a task of its own, so a slow answer holds up nothing else.
+#[async_trait::async_trait]
+pub trait Adviser: Send + Sync {
+    /// Whether to be consulted on this world's conflicts.
+    fn advises(&self, world: &WorldName) -> bool;
+
+    /// None sends the conflict to a person, as does a panic or taking ten minutes.
+    async fn advise(&self, world: &WorldName, case: Case) -> Option<Advise>;
+}
+
+/// Has a conflict judged by whichever server has the role, trying until one does.
+pub async fn follow_up(shared: Arc<Shared>, world: WorldName, conflict: Revision) {
+    loop {
+        shared.cluster.helpers.offered(Role::Conflicts).await;
+        let job = Job::Judge { world: world.clone(), conflict };
+        match jobs::run(&shared, Role::Conflicts, job).await {
+            Ok(_) => return,
+            Err(problem) if problem.code.is_transient() => sleep(RETRY_PAUSE).await,
+            Err(problem) => {
+                return tracing::error!(%world, %conflict, code = ?problem.code, "cannot be judged");
+            }
+        }
+    }
+}
+
+pub async fn judge(
+    shared: &Arc<Shared>,
+    world: &WorldName,
+    conflict: Revision,
+) -> Result<(), Problem> {
+    if let Some(adviser) = shared.adviser.as_ref().filter(|adviser| adviser.advises(world)) {
+        let judged = shared.call(world, Judge { conflict, consult: true }).await?;
+        let Some(case) = judged.case else { return Ok(()) };
+        let advice = AssertUnwindSafe(adviser.advise(world, case)).catch_unwind();
+        if let Ok(Ok(Some(advice))) = timeout(ADVICE_TIMEOUT, advice).await {
+            // Advice has been paid for, so it is offered again rather than sought again.
+            for _ in 0..10 {
+                match shared.call(world, advice.clone()).await {
+                    Ok(_) => return Ok(()),
+                    Err(problem) if problem.code.is_transient() => sleep(RETRY_PAUSE).await,
+                    Err(_) => break,
+                }
+            }
+        }
+    }
+    shared.call(world, Judge { conflict, consult: false }).await.map(drop)
+}

@@ -1,0 +1,123 @@
+//! The NATS front end: `mwa.<world>.write.<agent>` and `mwa.<world>.call.<agent>`.
+//!
+//! The subject names the author, so NATS's own permissions decide who may act as whom.
+
+use std::{borrow::Cow, sync::Arc};
+
+use async_nats::{Client, Message, Subject};
+use futures::{StreamExt, stream::FuturesUnordered};
+use mwa_protocol::{
+    Access, AgentName, Answer, Code, Operation, Problem, WorldName, Write, parse_json,
+};
+use serde::{Deserialize, de::IgnoredAny};
+
+use crate::{
+    error::{busy, nats_failed},
+    runtime::Shared,
+};
+
+/// What may be in flight over all worlds: about 100,000 ordinary requests.
+const IN_FLIGHT_BYTES: usize = 256 * 1024 * 1024;
+const REQUEST_OVERHEAD_BYTES: usize = 2048;
+
+/// Subscribes, and gives the future that serves until the server stops and all is answered.
+pub async fn listen(shared: Arc<Shared>) -> Result<impl Future<Output = ()>, Problem> {
+    let subscribe = |subject| shared.nats.queue_subscribe(subject, "mwa".to_owned());
+    let writes = subscribe("mwa.*.write.*").await.map_err(nats_failed)?;
+    let calls = subscribe("mwa.*.call.*").await.map_err(nats_failed)?;
+    Ok(async move {
+        let mut requests = futures::stream::select(writes, calls);
+        let (mut in_flight, mut in_flight_bytes) = (FuturesUnordered::new(), 0);
+        let mut stopping = std::pin::pin!(shared.stopping.cancelled());
+        let mut draining = false;
+        loop {
+            tokio::select! {
+                biased;
+                Some((bytes, reply, result)) = in_flight.next() => {
+                    in_flight_bytes -= bytes;
+                    respond(&shared.nats, reply, result).await;
+                }
+                () = &mut stopping, if !draining => {
+                    draining = true;
+                    // Requests already on their way are still answered; new ones go elsewhere.
+                    let (writes, calls) = requests.get_mut();
+                    let _ = tokio::join!(writes.drain(), calls.drain());
+                }
+                Some(message) = requests.next() => {
+                    if !message.reply.as_deref().is_none_or(is_safe_to_answer) {
+                        continue;
+                    }
+                    let bytes = REQUEST_OVERHEAD_BYTES + message.payload.len();
+                    let read = match in_flight_bytes + bytes {
+                        ..=IN_FLIGHT_BYTES => read(&message),
+                        _ => Err(busy("requests are in flight on this server")),
+                    };
+                    let answer = read.map(|(world, operation)| shared.execute(&world, operation));
+                    let reply = message.reply;
+                    in_flight_bytes += bytes;
+                    in_flight.push(async move { (bytes, reply, async { answer?.await }.await) });
+                }
+                else => return,
+            }
+        }
+    })
+}
+
+/// The caller picks the reply subject and the server publishes with its own rights, so a reply
+/// could otherwise be aimed at a log, another agent or JetStream.
+fn is_safe_to_answer(reply: &str) -> bool {
+    let first = reply.split('.').next().unwrap_or_default();
+    !matches!(first, "mwa" | "mwa_internal") && !first.starts_with('$')
+}
+
+fn read(message: &Message) -> Result<(WorldName, Operation), Problem> {
+    let mut tokens = message.subject.split('.').skip(1);
+    let [world, kind, agent] = std::array::from_fn(|_| tokens.next().unwrap_or_default());
+    let (world, agent) = (WorldName::new(world)?, AgentName::new(agent)?);
+    let operation = match kind {
+        "write" => parse_json::<Write>(&with_author(&message.payload, &agent)?)?.into(),
+        _ => parse_json::<Operation>(&message.payload)?,
+    };
+    let refusal = match operation.access() {
+        Access::Act(named) | Access::Hear(named) if *named != agent => {
+            format!("the subject names the agent `{agent}` and the body names `{named}`")
+        }
+        Access::Read | Access::Act(_) | Access::Hear(_) => return Ok((world, operation)),
+        Access::Create | Access::Admin => {
+            "this operation is not offered on NATS; use HTTP".to_owned()
+        }
+    };
+    Err(Problem::new(Code::Forbidden, refusal))
+}
+
+/// Adds the subject's agent to a body that names none. It goes last, so that the place of any
+/// mistake is still the one in the body as it was sent.
+fn with_author<'a>(body: &'a [u8], agent: &AgentName) -> Result<Cow<'a, [u8]>, Problem> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "a write, as an object with `node` and `value`")]
+    struct Author {
+        agent: Option<IgnoredAny>,
+    }
+    let named = parse_json::<Author>(body)?.agent.is_some();
+    Ok(match body.trim_ascii_end().strip_suffix(b"}") {
+        Some(fields) if !named => {
+            let comma: &[u8] = if fields.trim_ascii_end().ends_with(b"{") { b"" } else { b"," };
+            [fields, comma, b"\"agent\":\"", agent.as_str().as_bytes(), b"\"}"].concat().into()
+        }
+        _ => body.into(),
+    })
+}
+
+async fn respond(nats: &Client, reply: Option<Subject>, result: Result<Answer, Problem>) {
+    let Some(reply) = reply else { return };
+    let refusal = |problem| serde_json::to_vec(&problem).expect("problems are plain data");
+    let mut body = result.map_or_else(refusal, |answer| answer.body());
+    if body.len() > nats.max_payload() {
+        let mut problem = Problem::too_large("the answer", body.len(), nats.max_payload());
+        problem.detail += " on NATS; the request did run, so read its result with a smaller \
+                           `limit` or over HTTP";
+        body = refusal(problem);
+    }
+    // Only a malformed reply subject can fail, and then there is nobody to tell.
+    let _ = nats.publish(reply, body.into()).await;
+}

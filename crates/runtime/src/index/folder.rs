@@ -1,0 +1,68 @@
+//! The folder that holds a server's index, locked against other servers.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+
+use crate::Error;
+
+pub struct Folder {
+    path: PathBuf,
+    _lock: File,
+    _temporary: Option<TempDir>,
+}
+
+impl Folder {
+    /// A temporary folder if there is no `data`, or if another server is using it.
+    pub fn take(data: Option<&Path>) -> Result<Self, Error> {
+        let failed = |path: &Path, cause| Error::Folder { path: path.to_owned(), cause };
+        if let Some(data) = data {
+            match Self::lock(data) {
+                Ok(folder) => return Ok(folder),
+                Err(TryLockError::Error(cause)) => return Err(failed(data, cause)),
+                Err(TryLockError::WouldBlock) => {
+                    tracing::warn!(
+                        "another server uses {}; this one keeps no index",
+                        data.display()
+                    );
+                }
+            }
+        }
+        let temporary = TempDir::with_prefix("mwa-")
+            .and_then(|temporary| Ok((Self::lock(temporary.path())?, temporary)));
+        let (folder, temporary) =
+            temporary.map_err(|cause| failed(&std::env::temp_dir(), cause))?;
+        Ok(Self { _temporary: Some(temporary), ..folder })
+    }
+
+    fn lock(data: &Path) -> Result<Self, TryLockError> {
+        let path = data.join("mwa-index");
+        let mut builder = DirBuilder::new();
+        // The index holds every value.
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(&path).map_err(TryLockError::Error)?;
+        let lock = File::create(path.join("lock")).map_err(TryLockError::Error)?;
+        lock.try_lock()?;
+        Ok(Self { path, _lock: lock, _temporary: None })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The name of the server that had the folder last.
+    pub fn predecessor(&self) -> Option<String> {
+        let name = fs::read_to_string(self.path.join("server")).ok()?;
+        u64::from_str_radix(&name, 16).is_ok().then_some(name)
+    }
+
+    pub fn sign(&self, server: &str) -> Result<(), Error> {
+        let failed = |cause: io::Error| Error::Folder { path: self.path.clone(), cause };
+        fs::write(self.path.join("server"), server).map_err(failed)
+    }
+}

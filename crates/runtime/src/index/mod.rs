@@ -1,0 +1,132 @@
+//! The index: history by key, for all of a server's worlds in one embedded database.
+//!
+//! It is a cache of the logs and is never synced. A database that fails is left for a new one,
+//! and each world then replays its log.
+
+mod folder;
+mod shelf;
+
+use std::{
+    fs,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use fjall::KeyspaceCreateOptions;
+use mwa_protocol::Problem;
+use parking_lot::Mutex;
+
+pub use self::{
+    folder::Folder,
+    shelf::{Head, Shelf},
+};
+use crate::{
+    error::{stopping, unavailable},
+    guard::catching,
+};
+
+const CACHE_BYTES: u64 = 32 * 1024 * 1024;
+const MEMTABLE_BYTES: u64 = 16 * 1024 * 1024;
+/// The least that fjall allows. The journal is read back at each start.
+const JOURNAL_BYTES: u64 = 64 * 1024 * 1024;
+
+/// None once closed.
+pub struct Index(Mutex<Option<(Arc<Generation>, Folder)>>);
+
+/// One database with its snapshots, in a numbered folder.
+struct Generation {
+    rows: fjall::Keyspace,
+    database: fjall::Database,
+    // Last, so that the files go only after the database has closed.
+    home: Home,
+}
+
+struct Home {
+    number: u64,
+    path: PathBuf,
+    failed: AtomicBool,
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        if *self.failed.get_mut() {
+            // What is left goes at the next start.
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}
+
+impl Generation {
+    fn open(folder: &Folder, number: u64) -> Result<Arc<Self>, Problem> {
+        let path = folder.path().join(number.to_string());
+        let mut home = Home { number, path, failed: AtomicBool::new(true) };
+        let opened = catching(|| {
+            fs::create_dir_all(home.path.join("snapshots"))?;
+            let database = fjall::Database::builder(home.path.join("rows"))
+                .cache_size(CACHE_BYTES)
+                .max_journaling_size(JOURNAL_BYTES)
+                .open()?;
+            let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
+            fjall::Result::Ok((database.keyspace("rows", options)?, database))
+        });
+        let (rows, database) = opened?.map_err(index_failed)?;
+        home.failed = AtomicBool::new(false);
+        Ok(Arc::new(Self { rows, database, home }))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.home.failed.load(Ordering::Relaxed)
+    }
+
+    /// Runs something on the database. Any failure gives the whole database up.
+    fn access<T>(&self, work: impl FnOnce() -> fjall::Result<T>) -> Result<T, Problem> {
+        let result =
+            catching(work).map_err(index_failed).and_then(|done| done.map_err(index_failed));
+        if let Err(problem) = &result
+            && !self.home.failed.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!("rebuilding the index from the logs: {problem}");
+        }
+        result
+    }
+}
+
+fn index_failed(cause: impl std::fmt::Display) -> Problem {
+    unavailable(format_args!("the server's index failed ({cause})"))
+}
+
+impl Index {
+    pub fn open(folder: Folder) -> Result<Self, Problem> {
+        let entries = fs::read_dir(folder.path()).map_err(index_failed)?.flatten();
+        let mut numbers: Vec<u64> =
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        numbers.sort_unstable();
+        let latest = numbers.pop().unwrap_or(1);
+        for old in numbers {
+            let _ = fs::remove_dir_all(folder.path().join(old.to_string()));
+        }
+        let generation = Generation::open(&folder, latest).or_else(|problem| {
+            tracing::warn!("rebuilding the index from the logs: {problem}");
+            Generation::open(&folder, latest + 1)
+        })?;
+        Ok(Self(Mutex::new(Some((generation, folder)))))
+    }
+
+    /// The part of the index that belongs to one log.
+    pub fn shelf(&self, log: &str) -> Result<Shelf, Problem> {
+        let mut open = self.0.lock();
+        let (generation, folder) = open.as_mut().ok_or_else(stopping)?;
+        if generation.has_failed() {
+            *generation = Generation::open(folder, generation.home.number + 1)?;
+        }
+        Ok(Shelf::new(generation.clone(), log))
+    }
+
+    /// Frees the folder for another server.
+    pub fn close(&self) {
+        self.0.lock().take();
+    }
+}

@@ -1,0 +1,164 @@
+//! One log's rows and snapshot, with what is needed to tell whether they can be trusted.
+
+use std::{fs, io, path::PathBuf, sync::Arc};
+
+use mwa_protocol::Problem;
+use mwa_world::{INDEX_VERSION, Row, Store};
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::Generation;
+
+/// The byte between a log's prefix and a key.
+const HEAD: u8 = 0;
+const ROW: u8 = 1;
+const REMOVALS_AT_ONCE: usize = 10_000;
+
+/// The latest message that the rows reflect. The digest ties them to one history, which a log
+/// that was restored from a backup may not share.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Head {
+    pub sequence: u64,
+    digest: u64,
+}
+
+impl Head {
+    pub fn of(sequence: u64, message: &[u8]) -> Self {
+        Self { sequence, digest: xxh3_64(message) }
+    }
+}
+
+/// Clones share everything: the engine writes through one, and its sequencer keeps another.
+#[derive(Clone)]
+pub struct Shelf {
+    generation: Arc<Generation>,
+    prefix: [u8; 8],
+    /// To be stored with the next rows.
+    head: Arc<Mutex<Option<Head>>>,
+}
+
+/// Puts a number and a checksum, which also covers the index version, before `content`.
+fn seal(number: u64, content: &[u8]) -> Vec<u8> {
+    let mut sealed = [&[0; 8][..], &number.to_be_bytes(), content].concat();
+    let checksum = xxh3_64_with_seed(&sealed[8..], INDEX_VERSION.into());
+    sealed[..8].copy_from_slice(&checksum.to_be_bytes());
+    sealed
+}
+
+fn unseal(sealed: &[u8]) -> Option<(u64, &[u8])> {
+    let (checksum, rest) = sealed.split_first_chunk()?;
+    let (number, content) = rest.split_first_chunk()?;
+    let sound = u64::from_be_bytes(*checksum) == xxh3_64_with_seed(rest, INDEX_VERSION.into());
+    sound.then_some((u64::from_be_bytes(*number), content))
+}
+
+impl Shelf {
+    pub(super) fn new(generation: Arc<Generation>, log: &str) -> Self {
+        Self { generation, prefix: xxh3_64(log.as_bytes()).to_be_bytes(), head: Arc::default() }
+    }
+
+    fn key(&self, kind: u8, key: &[u8]) -> Vec<u8> {
+        [&self.prefix[..], &[kind], key].concat()
+    }
+
+    fn snapshot_path(&self) -> PathBuf {
+        let name = format!("snapshots/{:016x}", u64::from_be_bytes(self.prefix));
+        self.generation.home.path.join(name)
+    }
+
+    /// Whether the database has been given up. Nothing read from it may be used then.
+    pub fn has_failed(&self) -> bool {
+        self.generation.has_failed()
+    }
+
+    /// None if it is missing, damaged or of another version.
+    pub fn head(&self) -> Result<Option<Head>, Problem> {
+        let stored = self.generation.access(|| self.generation.rows.get(self.key(HEAD, &[])))?;
+        Ok(stored.and_then(|stored| {
+            let (sequence, digest) = unseal(&stored)?;
+            Some(Head { sequence, digest: u64::from_be_bytes(digest.try_into().ok()?) })
+        }))
+    }
+
+    /// Names the message that the next rows come from.
+    pub fn advance(&self, head: Head) {
+        *self.head.lock() = Some(head);
+    }
+
+    /// The snapshot and its stream sequence. None if it is missing, damaged or of another version.
+    pub fn snapshot(&self) -> Option<(u64, Vec<u8>)> {
+        let sealed = fs::read(self.snapshot_path()).ok()?;
+        unseal(&sealed).map(|(sequence, snapshot)| (sequence, snapshot.to_vec()))
+    }
+
+    pub fn save_snapshot(&self, sequence: u64, snapshot: &[u8]) -> io::Result<()> {
+        let path = self.snapshot_path();
+        let partial = path.with_extension("partial");
+        fs::write(&partial, seal(sequence, snapshot))?;
+        fs::rename(partial, path)
+    }
+
+    /// The head sorts first and so goes first: rows left by an interruption are never trusted.
+    pub fn wipe(&self) -> Result<(), Problem> {
+        let Generation { rows, database, .. } = &*self.generation;
+        self.generation.access(|| {
+            match fs::remove_file(self.snapshot_path()) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+                _ => {}
+            }
+            let mut batch = database.batch();
+            for row in rows.prefix(self.prefix) {
+                batch.remove(rows, row.key()?);
+                if batch.len() == REMOVALS_AT_ONCE {
+                    std::mem::replace(&mut batch, database.batch()).commit()?;
+                }
+            }
+            batch.commit()
+        })
+    }
+}
+
+impl Store for Shelf {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
+        let value = self.generation.access(|| self.generation.rows.get(self.key(ROW, key)))?;
+        Ok(value.map(|value| value.to_vec()))
+    }
+
+    fn scan(
+        &self,
+        from: &[u8],
+        to: &[u8],
+        reverse: bool,
+        limit: usize,
+    ) -> Result<Vec<Row>, Problem> {
+        if from >= to {
+            return Ok(Vec::new());
+        }
+        let row = |found: fjall::Guard| {
+            let (key, value) = found.into_inner()?;
+            Ok((key[self.prefix.len() + 1..].to_vec(), value.to_vec()))
+        };
+        self.generation.access(|| {
+            let range = self.generation.rows.range(self.key(ROW, from)..self.key(ROW, to));
+            if reverse {
+                range.rev().take(limit).map(row).collect()
+            } else {
+                range.take(limit).map(row).collect()
+            }
+        })
+    }
+
+    fn put(&mut self, new_rows: Vec<Row>) -> Result<(), Problem> {
+        let Generation { rows, database, .. } = &*self.generation;
+        self.generation.access(|| {
+            let mut batch = database.batch();
+            for (key, value) in new_rows {
+                batch.insert(rows, self.key(ROW, &key), value);
+            }
+            if let Some(Head { sequence, digest }) = self.head.lock().take() {
+                batch.insert(rows, self.key(HEAD, &[]), seal(sequence, &digest.to_be_bytes()));
+            }
+            batch.commit()
+        })
+    }
+}

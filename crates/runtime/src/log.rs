@@ -1,0 +1,242 @@
+//! A world's log: one JetStream stream, one commit to a message.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use async_nats::{
+    StatusCode, header,
+    jetstream::{
+        Context, ErrorCode,
+        context::{GetStreamErrorKind, PublishErrorKind},
+        message::PublishMessage,
+        stream::{Config, DiscardPolicy, Info, PersistenceMode, StorageType},
+    },
+};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use mwa_protocol::{Code, Problem, Revision, WorldName, subject};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use crate::error::{damaged, nats_failed};
+
+const ID_KEY: &str = "mwa.log";
+/// With the one message that may go over, a page is about 5,000 ordinary events.
+const PAGE_BYTES: usize = 1_200_000;
+const PAGE_MESSAGES: u64 = 4096;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an append goes on trying to learn its fate.
+const APPEND_PATIENCE: Duration = Duration::from_secs(8);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// A place in a log: a message, and the last event in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub sequence: u64,
+    pub revision: Revision,
+}
+
+/// A log as it was when it was looked up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Log {
+    /// Tells this log from any other that had the same name.
+    pub id: String,
+    pub last_sequence: u64,
+}
+
+pub enum NotAppended {
+    /// Another message has the place, so the commit will never be stored.
+    Overtaken,
+    /// The commit may be stored, now or later.
+    Unclear(Problem),
+}
+
+pub struct Logs {
+    jetstream: Context,
+    replicas: usize,
+    creating: Mutex<()>,
+}
+
+impl Logs {
+    pub fn new(jetstream: Context, replicas: usize) -> Self {
+        Self { jetstream, replicas, creating: Mutex::default() }
+    }
+
+    /// The worlds that have been created, sorted.
+    pub async fn list(&self) -> Result<Vec<WorldName>, Problem> {
+        let streams: Vec<Info> =
+            self.jetstream.streams().try_collect().await.map_err(nats_failed)?;
+        let mut worlds: Vec<WorldName> = streams
+            .iter()
+            .filter(|info| info.state.last_sequence > 0)
+            .filter(|info| info.config.metadata.contains_key(ID_KEY))
+            .filter_map(|info| info.config.name.strip_prefix("MWA_")?.parse().ok())
+            .collect();
+        worlds.sort();
+        Ok(worlds)
+    }
+
+    async fn info(&self, world: &WorldName) -> Result<Option<Info>, Problem> {
+        match self.jetstream.get_stream(subject::stream(world)).await {
+            Ok(stream) => Ok(Some(stream.cached_info().clone())),
+            Err(error) => match error.kind() {
+                GetStreamErrorKind::JetStream(cause)
+                    if cause.error_code() == ErrorCode::STREAM_NOT_FOUND =>
+                {
+                    Ok(None)
+                }
+                _ => Err(nats_failed(error)),
+            },
+        }
+    }
+
+    pub async fn exists(&self, world: &WorldName) -> Result<bool, Problem> {
+        Ok(self.info(world).await?.is_some())
+    }
+
+    /// Refuses, as damaged, a stream that cannot be the whole truth of a world.
+    pub async fn open(&self, world: &WorldName) -> Result<Option<Log>, Problem> {
+        let Some(Info { config, state, cluster, .. }) = self.info(world).await? else {
+            return Ok(None);
+        };
+        if cluster.is_some_and(|cluster| cluster.leader.is_none()) {
+            return Err(nats_failed("the log has no leader"));
+        }
+        let fault = match config.metadata.get(ID_KEY) {
+            None => "was not made by mwa",
+            _ if state.messages != state.last_sequence => "has lost messages",
+            _ if config.persist_mode == Some(PersistenceMode::Async) => "does not sync its writes",
+            Some(id) => {
+                return Ok(Some(Log { id: id.clone(), last_sequence: state.last_sequence }));
+            }
+        };
+        Err(damaged(format!("the stream {} {fault}", config.name)))
+    }
+
+    /// Names that differ only by case have one owner, so the lock here makes the check exact.
+    pub async fn create(&self, world: &WorldName) -> Result<(), Problem> {
+        let _creating = self.creating.lock().await;
+        let name = subject::stream(world);
+        let names: Vec<_> =
+            self.jetstream.stream_names().try_collect().await.map_err(nats_failed)?;
+        match names.iter().find(|other| other.eq_ignore_ascii_case(&name)) {
+            Some(same) if *same == name => return Ok(()),
+            Some(twin) => {
+                let detail = format!(
+                    "the world `{}` exists, and some disks cannot tell `{world}` from it; \
+                     choose a name that differs by more than case",
+                    &twin["MWA_".len()..]
+                );
+                return Err(Problem::new(Code::WorldExists, detail));
+            }
+            None => {}
+        }
+        let id = format!("{:032x}", rand::random::<u128>());
+        let config = Config {
+            name,
+            subjects: vec![subject::log(world)],
+            storage: StorageType::File,
+            num_replicas: self.replicas,
+            // Should a limit be met, writes are refused and history is kept.
+            discard: DiscardPolicy::New,
+            deny_delete: true,
+            deny_purge: true,
+            allow_direct: true,
+            metadata: HashMap::from([(ID_KEY.to_owned(), id)]),
+            ..Config::default()
+        };
+        self.jetstream.create_stream(config).await.map(drop).map_err(nats_failed)
+    }
+
+    pub async fn delete(&self, world: &WorldName) -> Result<(), Problem> {
+        self.jetstream.delete_stream(subject::stream(world)).await.map(drop).map_err(nats_failed)
+    }
+
+    /// Stores `commit` as the message after `last_sequence`.
+    ///
+    /// Sending it again is safe, because only one copy can meet the expected sequence. It also
+    /// settles what reading alone could not: whether a delayed copy may still be stored.
+    pub async fn append(
+        &self,
+        world: &WorldName,
+        last_sequence: u64,
+        commit: Bytes,
+    ) -> Result<(), NotAppended> {
+        let began = Instant::now();
+        let mut sent_before = false;
+        loop {
+            let message = PublishMessage::build()
+                .payload(commit.clone())
+                .expected_last_sequence(last_sequence);
+            let sent =
+                async { self.jetstream.send_publish(subject::log(world), message).await?.await };
+            let Err(error) = sent.await else { return Ok(()) };
+            let problem = match error.kind() {
+                PublishErrorKind::WrongLastSequence if !sent_before => {
+                    return Err(NotAppended::Overtaken);
+                }
+                PublishErrorKind::WrongLastSequence => {
+                    match self.message(world, last_sequence + 1).await {
+                        Ok(stored) if stored == commit => return Ok(()),
+                        Ok(_) => return Err(NotAppended::Overtaken),
+                        Err(problem) => problem,
+                    }
+                }
+                // Such as a full disk, which trying again will not mend.
+                PublishErrorKind::Other => return Err(NotAppended::Unclear(nats_failed(error))),
+                _ => nats_failed(error),
+            };
+            if began.elapsed() > APPEND_PATIENCE {
+                return Err(NotAppended::Unclear(problem));
+            }
+            sent_before = true;
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    pub async fn message(&self, world: &WorldName, sequence: u64) -> Result<Bytes, Problem> {
+        Ok(self.page(world, sequence - 1, sequence).await?.swap_remove(0))
+    }
+
+    /// At least one of the messages after `after`, and none past `through`, which must exist.
+    ///
+    /// This is JetStream's batched direct get, which async-nats lacks. Unlike a consumer it keeps
+    /// nothing on the server, so idle worlds cost nothing.
+    pub async fn page(
+        &self,
+        world: &WorldName,
+        after: u64,
+        through: u64,
+    ) -> Result<Vec<Bytes>, Problem> {
+        let (client, stream) = (self.jetstream.client(), subject::stream(world));
+        let batch = (through - after).min(PAGE_MESSAGES);
+        let request =
+            serde_json::json!({"seq": after + 1, "batch": batch, "max_bytes": PAGE_BYTES});
+        let read = async {
+            let inbox = client.new_inbox();
+            let mut replies = client.subscribe(inbox.clone()).await.map_err(nats_failed)?;
+            let subject = format!("$JS.API.DIRECT.GET.{stream}");
+            let sent = client.publish_with_reply(subject, inbox, request.to_string().into());
+            sent.await.map_err(nats_failed)?;
+            let mut page = Vec::new();
+            while let Some(reply) = replies.next().await
+                && reply.status.is_none_or(|status| status == StatusCode::OK)
+            {
+                let sequence =
+                    reply.headers.as_ref().and_then(|all| all.get_last(header::NATS_SEQUENCE));
+                let expected = after + 1 + page.len() as u64;
+                if sequence.and_then(|text| text.as_str().parse().ok()) != Some(expected) {
+                    break;
+                }
+                page.push(reply.payload);
+            }
+            if page.is_empty() {
+                return Err(nats_failed(format_args!("{stream} gave no message {}", after + 1)));
+            }
+            Ok(page)
+        };
+        tokio::time::timeout(READ_TIMEOUT, read).await.map_err(nats_failed)?
+    }
+}

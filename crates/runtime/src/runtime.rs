@@ -1,0 +1,234 @@
+//! One server: starts its services, hands operations to them, and stops them in order.
+
+use std::{sync::Arc, time::Duration};
+
+use async_nats::{Client, jetstream};
+use mwa_graph::Graph;
+use mwa_protocol::{Answer, Operation, Problem, Request, WorldName, WorldStatus};
+use tokio::{task::JoinSet, time::timeout};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use crate::{
+    Adviser, Error, Role, Settings,
+    call::{Ask, Outcome},
+    cluster::{self, Cluster},
+    connection,
+    error::damaged,
+    front,
+    guard::blocking,
+    index::{Folder, Index},
+    log::Logs,
+    projector::{self, Projector},
+    worlds::{self, Worlds},
+};
+
+/// Short enough for a commit to be sent again while a NATS cluster elects a leader.
+const JETSTREAM_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a stopping server waits for answers from other servers.
+const RELAY_GRACE: Duration = Duration::from_secs(1);
+/// How long it then waits for its worlds to finish their queues and save their snapshots.
+const STOP_GRACE: Duration = Duration::from_secs(8);
+
+/// A cheap handle on a running server. Dropping the last one stops it in the background.
+#[derive(Clone)]
+pub struct Runtime {
+    shared: Arc<Shared>,
+    stopped: CancellationToken,
+    _stop: Arc<DropGuard>,
+}
+
+/// What all of a server's tasks use.
+pub(crate) struct Shared {
+    pub nats: Client,
+    pub logs: Logs,
+    pub index: Index,
+    pub cluster: Cluster,
+    pub worlds: Worlds,
+    pub projector: Projector,
+    pub adviser: Option<Arc<dyn Adviser>>,
+    replicas: usize,
+    /// No new calls are taken.
+    pub stopping: CancellationToken,
+    /// Other servers are no longer waited for.
+    pub leaving: CancellationToken,
+    /// The tasks that a stopping server lets finish.
+    pub tasks: TaskTracker,
+}
+
+fn mismatch() -> Problem {
+    damaged("the world gave an answer of another kind")
+}
+
+impl Shared {
+    /// Queues the operation before it returns.
+    pub fn execute(
+        self: &Arc<Self>,
+        world: &WorldName,
+        operation: Operation,
+    ) -> impl Future<Output = Result<Answer, Problem>> + use<> {
+        let wait = Duration::from_millis(operation.wait_ms());
+        let outcome = worlds::submit(self, world, Ask::Run(operation), wait, false);
+        async {
+            match outcome.await? {
+                Outcome::Answer(answer) => Ok(answer),
+                _ => Err(mismatch()),
+            }
+        }
+    }
+
+    pub async fn call<R: Request>(
+        self: &Arc<Self>,
+        world: &WorldName,
+        request: R,
+    ) -> Result<R::Answer, Problem> {
+        self.execute(world, request.into()).await?.try_into()
+    }
+}
+
+impl Runtime {
+    pub async fn start(settings: Settings) -> Result<Self, Error> {
+        let nats = connection::connect(&settings).await?;
+        let Settings { graph, data, mut roles, replicas, adviser, .. } = settings;
+        roles.retain(|role| graph.is_some() || !matches!(role, Role::Projector | Role::Push));
+        let mut jetstream = jetstream::new(nats.clone());
+        jetstream.set_timeout(JETSTREAM_TIMEOUT);
+
+        let folder = Folder::take(data.as_deref())?;
+        let cluster = Cluster::join(&jetstream, roles, replicas).await.map_err(Error::JetStream)?;
+        if let Some(predecessor) = folder.predecessor() {
+            cluster.succeed(&predecessor).await.map_err(Error::JetStream)?;
+        }
+        folder.sign(&cluster.name)?;
+        let shared = Arc::new(Shared {
+            nats,
+            logs: Logs::new(jetstream, replicas),
+            index: blocking(|| Index::open(folder)).map_err(Error::Index)?,
+            cluster,
+            worlds: Worlds::default(),
+            projector: Projector::new(graph),
+            adviser,
+            replicas,
+            stopping: CancellationToken::new(),
+            leaving: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        });
+
+        let services = start_services(&shared).await.map_err(Error::JetStream)?;
+        let stopped = CancellationToken::new();
+        tokio::spawn(stop_when_asked(shared.clone(), services, stopped.clone().drop_guard()));
+        let _stop = Arc::new(shared.stopping.clone().drop_guard());
+        Ok(Self { shared, stopped, _stop })
+    }
+
+    /// Runs any operation on any world, wherever it is, and honours its `wait_ms`. No permission
+    /// is checked. Dropping the future ends the wait, and withdraws an operation that has not run.
+    pub async fn execute(
+        &self,
+        world: &WorldName,
+        operation: Operation,
+    ) -> Result<Answer, Problem> {
+        self.shared.execute(world, operation).await
+    }
+
+    pub async fn call<R: Request>(
+        &self,
+        world: &WorldName,
+        request: R,
+    ) -> Result<R::Answer, Problem> {
+        self.shared.call(world, request).await
+    }
+
+    async fn ask(&self, world: &WorldName, ask: Ask) -> Result<Outcome, Problem> {
+        worlds::submit(&self.shared, world, ask, Duration::ZERO, false).await
+    }
+
+    /// Sorted by name.
+    pub async fn worlds(&self) -> Result<Vec<WorldName>, Problem> {
+        self.shared.logs.list().await
+    }
+
+    /// Deletes the log. If Neo4j is down, the world's graph goes when it is back.
+    pub async fn delete_world(&self, world: &WorldName) -> Result<(), Problem> {
+        self.ask(world, Ask::Delete).await.map(drop)
+    }
+
+    pub async fn status(&self, world: &WorldName) -> Result<WorldStatus, Problem> {
+        match self.ask(world, Ask::Status).await? {
+            Outcome::Status(status) => Ok(status),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// Has the world's graph cleared and projected again. Returns at once, with the graph's
+    /// revision in [`Self::status`] back at 0.
+    pub async fn rebuild_graph(&self, world: &WorldName) -> Result<(), Problem> {
+        if self.status(world).await?.graph.is_none() {
+            self.shared.cluster.helpers.find(Role::Projector)?;
+        }
+        projector::condemn(&self.shared, world).await?;
+        self.ask(world, Ask::Reproject).await.map(drop)
+    }
+
+    /// Whether writes can be served.
+    pub fn is_healthy(&self) -> bool {
+        let cluster = &self.shared.cluster;
+        cluster.lease.is_sound()
+            && cluster.helpers.is_offered(Role::Sequencer)
+            && !self.shared.stopping.is_cancelled()
+    }
+
+    /// The server's own connection. Its inbox is internal, so the NATS front end will not answer it.
+    pub fn nats(&self) -> &Client {
+        &self.shared.nats
+    }
+
+    pub fn graph(&self) -> Option<&Graph> {
+        self.shared.projector.graph.as_ref()
+    }
+
+    /// How many copies a new stream or bucket should have.
+    pub fn replicas(&self) -> usize {
+        self.shared.replicas
+    }
+
+    /// Finishes what is queued, ends all waits, saves snapshots and frees the worlds for others.
+    pub async fn shutdown(&self) {
+        self.shared.stopping.cancel();
+        self.stopped.cancelled().await;
+    }
+}
+
+/// The lease comes after the subscriptions: its acknowledgement shows that NATS has them, and no
+/// other server can know of this one before it listens.
+async fn start_services(shared: &Arc<Shared>) -> Result<JoinSet<()>, Problem> {
+    let mut services = JoinSet::new();
+    services.spawn(cluster::answer_peers(shared.clone()).await?);
+    let front = front::listen(shared.clone()).await?;
+    shared.cluster.lease.renew().await?;
+    services.spawn(shared.tasks.track_future(front));
+    services.spawn(cluster::find_helpers(shared.clone()));
+    services.spawn(cluster::adopt_worlds(shared.clone()));
+    services.spawn(projector::take_care(shared.clone()));
+    let shared = shared.clone();
+    services.spawn(async move { shared.cluster.lease.keep(&shared.cluster.records).await });
+    Ok(services)
+}
+
+async fn stop_when_asked(shared: Arc<Shared>, mut services: JoinSet<()>, _stopped: DropGuard) {
+    shared.stopping.cancelled().await;
+    shared.tasks.close();
+    let _ = timeout(RELAY_GRACE, shared.tasks.wait()).await;
+    shared.leaving.cancel();
+    if shared.cluster.lease.is_sound() && timeout(STOP_GRACE, shared.tasks.wait()).await.is_err() {
+        tracing::warn!("stopping before every world has finished");
+    }
+    services.shutdown().await;
+    // Its acknowledgement also shows that the last replies have been sent.
+    if !matches!(timeout(RELAY_GRACE, shared.cluster.lease.give_up()).await, Ok(Ok(()))) {
+        tracing::warn!("the lease could not be given up, and will lapse");
+    }
+    blocking(|| shared.index.close());
+}

@@ -1,0 +1,181 @@
+//! One round of the sequencer: execute what is waiting, commit it, answer it.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use mwa_protocol::{Answer, Code, GetSummary, Operation, Problem, Revision, Time, WorldStatus};
+
+use super::{Sequencer, Stop};
+use crate::{
+    Role,
+    call::{Ask, Call, Outcome},
+    error::{unavailable, unknown_world},
+    guard::{blocking, catching},
+    log::{NotAppended, Place},
+    projector::Follower,
+};
+
+/// A batch is cut once it has taken this long, which bounds both its memory and the time for
+/// which other worlds wait.
+const LONGEST_BATCH: Duration = Duration::from_millis(10);
+
+/// A call that has run, and whose answer waits for the log.
+struct Executed {
+    call: Call,
+    result: Result<Answer, Problem>,
+    /// The engine's revision before and after.
+    before: Revision,
+    after: Revision,
+}
+
+/// Why a batch was not committed in full.
+struct Interruption {
+    /// Events after the head and up to here may be in the log.
+    doubtful_through: Revision,
+    stop: Stop,
+}
+
+impl From<Stop> for Interruption {
+    fn from(stop: Stop) -> Self {
+        Self { doubtful_through: Revision::UNSET, stop }
+    }
+}
+
+impl Sequencer<'_> {
+    /// With `stopping`, nobody is left waiting.
+    pub(super) async fn run_batch(&mut self, stopping: bool) -> Result<(), Stop> {
+        self.hold().await?;
+        let (began, head) = (Instant::now(), self.state.head);
+        let mut batch = Vec::new();
+        let committed = match self.execute(&mut batch, began, stopping) {
+            Ok(()) => self.commit().await,
+            Err(stop) => Err(stop.into()),
+        };
+        if let Err(interruption) = committed {
+            return Err(self.abandon(batch, interruption));
+        }
+        batch.into_iter().for_each(|executed| self.release(executed));
+        if self.state.head != head {
+            let confirmed = self.state.engine.confirm().map_err(|_| Stop::Again)?;
+            self.announce(confirmed).await;
+            self.state.save_if_due();
+        } else if began.elapsed() >= LONGEST_BATCH {
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    fn execute(
+        &mut self,
+        batch: &mut Vec<Executed>,
+        began: Instant,
+        stopping: bool,
+    ) -> Result<(), Stop> {
+        while !self.state.engine.is_full()
+            && let Some(mut call) = self.inbox.take()
+        {
+            let operation = match &call.ask {
+                Ask::Run(operation) => operation.clone(),
+                Ask::Status | Ask::Reproject => GetSummary {}.into(),
+                Ask::Delete if batch.is_empty() => return Err(Stop::Delete(Box::new(call))),
+                Ask::Delete => {
+                    self.inbox.put_back([call]);
+                    break;
+                }
+            };
+            let before = self.state.engine.revision();
+            let is_long = matches!(operation, Operation::Create(_) | Operation::ApplyMap(_));
+            let run = || catching(|| self.state.engine.execute(operation, Time::now()));
+            let result = match if is_long { blocking(run) } else { run() } {
+                _ if self.state.shelf.has_failed() => {
+                    self.inbox.put_back([call]);
+                    return Err(Stop::Again);
+                }
+                Ok(Err(problem)) if problem.code == Code::UnknownWorld => {
+                    Err(unknown_world(self.world))
+                }
+                Ok(result) => result,
+                Err(panic) => {
+                    call.answer(Err(panic));
+                    return Err(Stop::Again);
+                }
+            };
+            call.wait_until.take_if(|_| stopping);
+            let executed = Executed { call, result, before, after: self.state.engine.revision() };
+            if executed.after == self.state.head.revision && self.is_leased() {
+                self.release(executed);
+            } else {
+                batch.push(executed);
+            }
+            if began.elapsed() >= LONGEST_BATCH {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<(), Interruption> {
+        while let Some(sealed) = self.state.engine.next_commit(Time::now()) {
+            if self.state.shelf.has_failed() {
+                return Err(Stop::Again.into());
+            }
+            self.hold().await?;
+            let (message, last_sequence) = (Bytes::from(sealed.bytes), self.state.head.sequence);
+            match self.shared.logs.append(self.world, last_sequence, message.clone()).await {
+                Ok(()) => {
+                    let place = Place { sequence: last_sequence + 1, revision: sealed.last };
+                    self.state.appended(&message, place);
+                }
+                Err(NotAppended::Overtaken) => return Err(Stop::Again.into()),
+                Err(NotAppended::Unclear(problem)) => {
+                    tracing::warn!(world = %self.world, "a commit was not acknowledged: {problem}");
+                    return Err(Interruption {
+                        doubtful_through: sealed.last,
+                        stop: problem.into(),
+                    });
+                }
+            }
+        }
+        // Should the lease have lapsed, a new owner may be serving reads that lack this commit.
+        Ok(self.hold().await?)
+    }
+
+    /// Puts back the calls of which the log surely holds nothing, and tells the callers of the
+    /// others that their outcome is unknown.
+    fn abandon(&mut self, batch: Vec<Executed>, interruption: Interruption) -> Stop {
+        let Interruption { doubtful_through, stop } = interruption;
+        let touched = doubtful_through.max(self.state.head.revision);
+        let problem = match &stop {
+            Stop::Failed(problem) if problem.code == Code::Unavailable => problem.clone(),
+            _ => unavailable("the world changed servers or was reloaded during the commit"),
+        };
+        let mut again = Vec::new();
+        for Executed { call, before, after, .. } in batch {
+            if before == after || before >= touched {
+                again.push(call);
+            } else {
+                call.answer(Err(problem.clone()));
+            }
+        }
+        self.inbox.put_back(again);
+        stop
+    }
+
+    fn release(&mut self, Executed { call, result, .. }: Executed) {
+        match (result, &call.ask) {
+            (Err(problem), _) => call.answer(Err(problem)),
+            (Ok(Answer::Summary(summary)), Ask::Status) => {
+                let projected = self.shared.cluster.helpers.is_offered(Role::Projector);
+                let graph = projected.then(|| self.follower.status());
+                let server = self.shared.cluster.name.clone();
+                call.answer(Ok(Outcome::Status(WorldStatus { summary, server, graph })));
+            }
+            (Ok(_), Ask::Reproject) => {
+                let state = &self.state;
+                self.follower = Follower::start(self.shared, self.world, &state.log_id, state.head);
+                call.answer(Ok(Outcome::Done));
+            }
+            (Ok(answer), _) => self.waits.answer_or_park(call, answer),
+        }
+    }
+}

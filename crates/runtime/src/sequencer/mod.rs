@@ -1,0 +1,176 @@
+//! The sequencer: runs one world's operations in order and commits them in groups.
+//!
+//! Whatever arrives while a commit is in flight forms the next. No answer, notice or verdict
+//! leaves before the log holds everything that it could depend on.
+
+mod batch;
+mod state;
+mod waits;
+
+use std::{sync::Arc, time::Duration};
+
+use mwa_protocol::{Problem, Revision, Time, WorldName};
+use mwa_world::Confirmed;
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use self::{
+    state::State,
+    waits::{Topic, Waits},
+};
+use crate::{
+    call::{Call, Inbox},
+    cluster::{Owner, Term},
+    conflicts,
+    log::Log,
+    projector::Follower,
+    push,
+    runtime::Shared,
+};
+
+/// Why a sequencer ended. The calls that it has not answered are back in the inbox.
+pub enum Stop {
+    /// The server is stopping, or the world has moved or must be loaded again.
+    Again,
+    Delete(Box<Call>),
+    Failed(Problem),
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Failed(problem)
+    }
+}
+
+struct Sequencer<'a> {
+    shared: &'a Arc<Shared>,
+    world: &'a WorldName,
+    inbox: &'a mut Inbox,
+    /// The term in which the world was claimed.
+    term: Term,
+    terms: watch::Receiver<Term>,
+    state: State,
+    waits: Waits,
+    conflicts: JoinSet<()>,
+    follower: Follower,
+}
+
+/// Sequences a world that was claimed in `term`.
+pub async fn run(shared: &Arc<Shared>, world: &WorldName, inbox: &mut Inbox, term: Term) -> Stop {
+    let state = match State::load(shared, world).await {
+        Ok(state) => state,
+        Err(problem) => return Stop::Failed(problem),
+    };
+    tracing::info!(%world, revision = %state.head.revision, "serving");
+    let mut sequencer = Sequencer {
+        shared,
+        world,
+        inbox,
+        term,
+        terms: shared.cluster.lease.terms(),
+        follower: Follower::start(shared, world, &state.log_id, state.head),
+        state,
+        waits: Waits::default(),
+        conflicts: JoinSet::new(),
+    };
+    sequencer.follow_up(sequencer.state.engine.open_conflicts());
+    let Err(stop) = sequencer.serve().await;
+    sequencer.inbox.put_back(sequencer.waits.take_all());
+    if let Stop::Delete(_) = stop {
+        sequencer.follower.finish().await;
+    }
+    stop
+}
+
+impl Sequencer<'_> {
+    async fn serve(&mut self) -> Result<std::convert::Infallible, Stop> {
+        loop {
+            let stopping = self.shared.stopping.is_cancelled();
+            let due = if stopping { self.waits.take_all() } else { self.waits.take_expired() };
+            self.inbox.put_back(due);
+            self.run_batch(stopping).await?;
+            if !self.inbox.is_empty() {
+                tokio::task::consume_budget().await;
+            } else if stopping {
+                self.state.save();
+                return Err(Stop::Again);
+            } else {
+                self.idle().await;
+            }
+        }
+    }
+
+    /// An idle world without claims or waiters has no timer.
+    async fn idle(&mut self) {
+        let claim = self.state.engine.deadline().map(|deadline| {
+            let left_us = (deadline.micros() - Time::now().micros()).max(1000);
+            Instant::now() + Duration::from_micros(left_us.unsigned_abs())
+        });
+        let deadline = claim.into_iter().chain(self.waits.next_deadline()).min();
+        tokio::select! {
+            biased;
+            () = self.inbox.ready() => {}
+            Some(()) = futures::future::OptionFuture::from(deadline.map(sleep_until)) => {}
+            _ = self.terms.changed() => {}
+            () = self.shared.stopping.cancelled() => {}
+        }
+    }
+
+    fn is_leased(&self) -> bool {
+        self.shared.cluster.lease.current() == Some(self.term)
+    }
+
+    /// Makes sure that the world is still this server's. After a break in the lease the engine is
+    /// kept only if nobody else has committed meanwhile.
+    async fn hold(&mut self) -> Result<(), Stop> {
+        while !self.is_leased() {
+            let term = self.shared.cluster.lease.term().await?;
+            let known =
+                Log { id: self.state.log_id.clone(), last_sequence: self.state.head.sequence };
+            if !matches!(self.shared.cluster.claim(self.world).await?, Owner::This)
+                || self.shared.logs.open(self.world).await? != Some(known)
+            {
+                return Err(Stop::Again);
+            }
+            self.term = term;
+        }
+        Ok(())
+    }
+
+    /// Sets going whatever follows from a commit.
+    async fn announce(&mut self, confirmed: Confirmed) {
+        let Confirmed { notices, opened, judged, work, routes } = confirmed;
+        if !self.waits.is_empty() {
+            let settled = self.state.engine.is_settled();
+            let general = [
+                (Topic::Events, true),
+                (Topic::Verdict, judged),
+                (Topic::Work, work),
+                (Topic::Settled, settled),
+            ];
+            let topics = general.into_iter().filter_map(|(topic, due)| due.then_some(topic));
+            for topic in
+                topics.chain(notices.iter().map(|(agent, _)| Topic::Notices(agent.clone())))
+            {
+                self.inbox.put_back(self.waits.take_topic(&topic));
+            }
+        }
+        push::publish(&self.shared.nats, self.world, notices).await;
+        self.follow_up(opened);
+        self.follower.advance(self.state.head, routes);
+    }
+
+    fn follow_up(&mut self, opened: Vec<Revision>) {
+        for conflict in opened {
+            while self.conflicts.try_join_next().is_some() {}
+            self.conflicts.spawn(conflicts::follow_up(
+                self.shared.clone(),
+                self.world.clone(),
+                conflict,
+            ));
+        }
+    }
+}

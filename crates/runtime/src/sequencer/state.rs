@@ -1,0 +1,136 @@
+//! A world's engine at the end of its log: how it gets there, and how it is saved.
+
+use mwa_protocol::{Code, Problem, WorldName, event::Commit, subject};
+use mwa_world::Engine;
+
+use crate::{
+    error::{damaged, stopping, unknown_world},
+    guard::{blocking, catching},
+    index::{Head, Shelf},
+    log::{Log, Place},
+    runtime::Shared,
+};
+
+/// A snapshot is due once the log has grown by this many times the size of the last one, so its
+/// cost per write is the same in a world of any size.
+const SNAPSHOT_RATIO: usize = 4;
+const SHORTEST_TAIL_BYTES: usize = 2 * 1024 * 1024;
+
+pub struct State {
+    pub engine: Engine<Shelf>,
+    pub shelf: Shelf,
+    pub log_id: String,
+    /// The last commit that the log is known to hold.
+    pub head: Place,
+    /// What has been logged since the snapshot.
+    tail_bytes: usize,
+    snapshot_bytes: usize,
+}
+
+impl State {
+    pub async fn load(shared: &Shared, world: &WorldName) -> Result<Self, Problem> {
+        let log = shared.logs.open(world).await?.ok_or_else(|| unknown_world(world))?;
+        let shelf = blocking(|| shared.index.shelf(&log.id))?;
+        let mut state = match Self::restore(shared, world, &log, &shelf).await? {
+            Some(state) => state,
+            None => Self::afresh(&log, shelf)?,
+        };
+        // Replay must not move the stored head back behind rows that are already there.
+        let mut indexed = state.shelf.head()?.map_or(0, |head| head.sequence);
+        while state.head.sequence < log.last_sequence {
+            if shared.stopping.is_cancelled() {
+                return Err(stopping());
+            }
+            let page = shared.logs.page(world, state.head.sequence, log.last_sequence).await?;
+            let replayed =
+                blocking(|| page.iter().try_for_each(|bytes| state.replay(bytes, indexed)));
+            match replayed {
+                Ok(()) => state.save_if_due(),
+                Err(problem) if state.shelf.has_failed() => return Err(problem),
+                // A message that the index has taken before is sound, so the fault is the index's.
+                Err(_) if state.head.sequence < indexed => {
+                    (state, indexed) = (Self::afresh(&log, state.shelf)?, 0);
+                }
+                Err(problem) => {
+                    let (sequence, stream) = (state.head.sequence + 1, subject::stream(world));
+                    return Err(damaged(format!("{problem} (message {sequence} of {stream})")));
+                }
+            }
+        }
+        Ok(state)
+    }
+
+    /// None unless the snapshot and the rows are sound and come from this very log.
+    async fn restore(
+        shared: &Shared,
+        world: &WorldName,
+        log: &Log,
+        shelf: &Shelf,
+    ) -> Result<Option<Self>, Problem> {
+        let Some(head) = shelf.head()? else { return Ok(None) };
+        if head.sequence > log.last_sequence
+            || head != Head::of(head.sequence, &shared.logs.message(world, head.sequence).await?)
+        {
+            tracing::warn!(%world, "the log lacks commits that it once had; was NATS restored?");
+            return Ok(None);
+        }
+        Ok(blocking(|| {
+            let (sequence, snapshot) = shelf.snapshot().filter(|(at, _)| *at <= head.sequence)?;
+            let engine = catching(|| Engine::restore(shelf.clone(), &snapshot)).flatten().ok()?;
+            let mut state = Self::new(log, shelf.clone(), engine);
+            (state.head.sequence, state.snapshot_bytes) = (sequence, snapshot.len());
+            Some(state)
+        }))
+    }
+
+    fn afresh(log: &Log, shelf: Shelf) -> Result<Self, Problem> {
+        blocking(|| shelf.wipe())?;
+        Ok(Self::new(log, shelf.clone(), Engine::new(shelf)))
+    }
+
+    fn new(log: &Log, shelf: Shelf, engine: Engine<Shelf>) -> Self {
+        let head = Place { sequence: 0, revision: engine.revision() };
+        Self { engine, shelf, log_id: log.id.clone(), head, tail_bytes: 0, snapshot_bytes: 0 }
+    }
+
+    fn replay(&mut self, message: &[u8], indexed: u64) -> Result<(), Problem> {
+        let commit = Commit::parse(message)?;
+        if commit.events.is_empty() {
+            return Err(Problem::new(Code::Damaged, "a message in the log holds no event"));
+        }
+        let sequence = self.head.sequence + 1;
+        if sequence > indexed {
+            self.shelf.advance(Head::of(sequence, message));
+        }
+        catching(|| self.engine.replay(commit))??;
+        self.head = Place { sequence, revision: self.engine.revision() };
+        self.tail_bytes += message.len();
+        Ok(())
+    }
+
+    /// Notes that the log holds one more commit.
+    pub fn appended(&mut self, message: &[u8], place: Place) {
+        self.shelf.advance(Head::of(place.sequence, message));
+        self.head = place;
+        self.tail_bytes += message.len();
+    }
+
+    pub fn save_if_due(&mut self) {
+        if self.tail_bytes > SHORTEST_TAIL_BYTES.max(SNAPSHOT_RATIO * self.snapshot_bytes) {
+            self.save();
+        }
+    }
+
+    /// Only while nothing is staged. A failure costs a longer replay, and nothing else.
+    pub fn save(&mut self) {
+        if std::mem::take(&mut self.tail_bytes) > 0 {
+            blocking(|| {
+                let snapshot = self.engine.snapshot();
+                self.snapshot_bytes = snapshot.len();
+                if let Err(error) = self.shelf.save_snapshot(self.head.sequence, &snapshot) {
+                    tracing::warn!("a snapshot was not saved: {error}");
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What an operator chooses for one server.
+
+use std::{collections::BTreeSet, path::PathBuf, str::FromStr, sync::Arc};
+
+use mwa_graph::Graph;
+
+use crate::Adviser;
+
+/// Holds credentials, so it does not implement `Debug`.
+#[derive(Clone)]
+pub struct Settings {
+    /// With its credentials. The addresses of a cluster are separated by commas.
+    pub nats_url: String,
+    /// NATS's monitoring endpoint. If given, a NATS that does not sync every write is refused.
+    pub nats_monitor_url: Option<String>,
+    /// Without a graph the server takes neither the projector role nor the push role.
+    pub graph: Option<Graph>,
+    /// Where to keep the index between runs. Without it, each run replays the logs.
+    pub data: Option<PathBuf>,
+    pub roles: BTreeSet<Role>,
+    /// Copies of each new stream, in a NATS cluster.
+    pub replicas: usize,
+    pub adviser: Option<Arc<dyn Adviser>>,
+}
+
+impl Settings {
+    /// All roles, no graph and a temporary index.
+    pub fn new(nats_url: impl Into<String>) -> Self {
+        Self {
+            nats_url: nats_url.into(),
+            nats_monitor_url: None,
+            graph: None,
+            data: None,
+            roles: Role::ALL.into(),
+            replicas: 1,
+            adviser: None,
+        }
+    }
+}
+
+/// A service. A server that lacks one hands that work to a server that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// Holds worlds, commits to their logs, and publishes the notices of each commit.
+    Sequencer,
+    /// Writes the logs into Neo4j.
+    Projector,
+    /// Has conflicts judged, and consults the adviser.
+    Conflicts,
+    /// Asks Neo4j for the routes of notices.
+    Push,
+}
+
+impl Role {
+    pub const ALL: [Self; 4] = [Self::Sequencer, Self::Projector, Self::Conflicts, Self::Push];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sequencer => "sequencer",
+            Self::Projector => "projector",
+            Self::Conflicts => "conflicts",
+            Self::Push => "push",
+        }
+    }
+}
+
+impl FromStr for Role {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|role| role.name() == text);
+        known.ok_or_else(|| format!("the roles are {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
