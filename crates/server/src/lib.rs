@@ -1,1 +1,90 @@
+//! The HTTP, WebSocket and SSE front end of MWA, and the tokens that guard it and NATS.
+//!
+//! Every transport turns a request into an [`Operation`](mwa_protocol::Operation), checks it
+//! against its [`Caller`] and hands it to the runtime. No rule about worlds lives here.
 
+mod caller;
+mod extract;
+mod feed;
+mod guard;
+mod listener;
+mod nats;
+mod openapi;
+mod page;
+mod presence;
+mod reply;
+mod routes;
+mod settings;
+mod tokens;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mwa_protocol::Problem;
+use mwa_runtime::Runtime;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::caller::Caller;
+use self::listener::Listener;
+use self::presence::Roster;
+pub use self::reply::Refusal;
+pub use self::settings::Settings;
+use self::tokens::TokenStore;
+
+/// How long connections get to finish once the server is told to stop.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{name} {fault}")]
+    Setting { name: &'static str, fault: &'static str },
+    #[error(transparent)]
+    Nats(#[from] Problem),
+}
+
+/// What every request shares.
+struct Shared {
+    runtime: Runtime,
+    settings: Settings,
+    tokens: TokenStore,
+    roster: Arc<Roster>,
+    /// WebSockets leave the HTTP server when they open, so it does not wait for them.
+    sockets: TaskTracker,
+    shutdown: CancellationToken,
+}
+
+type App = Arc<Shared>;
+
+/// Serves until `shutdown` is cancelled, and for at most three seconds more.
+pub async fn serve(
+    runtime: Runtime,
+    settings: Settings,
+    listener: TcpListener,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
+    let tokens = TokenStore::open(&runtime).await?;
+    let (roster, sockets) = Default::default();
+    let app = Arc::new(Shared { runtime, settings, tokens, roster, sockets, shutdown });
+    let gate = nats::Gate::open(&app).await?;
+
+    let connections = async {
+        let listener = Listener::new(listener, app.settings.stall);
+        let server = axum::serve(listener, routes::router(&app));
+        // It handles failures to accept by itself, and never gives an error.
+        let _ = server.with_graceful_shutdown(app.shutdown.clone().cancelled_owned()).await;
+        app.sockets.close();
+        app.sockets.wait().await;
+    };
+    let upkeep = async {
+        let tasks = futures::future::join(app.tokens.follow(), gate.keep(&app));
+        app.shutdown.run_until_cancelled(tasks).await;
+        tokio::time::sleep(SHUTDOWN_GRACE).await;
+    };
+    tokio::select! {
+        () = connections => {}
+        () = upkeep => {}
+    }
+    Ok(())
+}

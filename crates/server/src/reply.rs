@@ -1,0 +1,40 @@
+//! Answers and problems as HTTP responses.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use mwa_protocol::{Answer, Code, Problem};
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const PROBLEM_JSON: &str = "application/problem+json";
+
+pub(crate) struct Reply(pub(crate) Answer);
+
+impl IntoResponse for Reply {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, HeaderValue::from_static(JSON))], self.0.body()).into_response()
+    }
+}
+
+/// A [`Problem`] on its way to an HTTP client.
+pub struct Refusal(Problem);
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        Self(problem)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let Self(problem) = self;
+        let advice = match problem.code {
+            Code::Unauthorized => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            code if code.is_transient() => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        let status =
+            StatusCode::from_u16(problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        (status, advice, [(header::CONTENT_TYPE, PROBLEM_JSON)], Json(problem)).into_response()
+    }
+}

@@ -1,0 +1,76 @@
+//! Puts the routes behind their guards.
+
+mod events;
+mod maps;
+mod operations;
+mod socket;
+mod tokens;
+mod worlds;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{Method, Uri, header};
+use axum::middleware::from_fn_with_state;
+use axum::routing::get;
+use axum::{Json, Router};
+use mwa_protocol::{Code, Problem};
+use serde::Serialize;
+use utoipa::{OpenApi, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::reply::JSON;
+use crate::{App, Refusal, guard, openapi};
+
+pub(crate) fn router(app: &App) -> Router {
+    let check_token = from_fn_with_state(app.clone(), guard::check_token);
+    let guarded = operations::routes()
+        .routes(routes!(worlds::list_worlds))
+        .routes(routes!(maps::create, worlds::delete_world))
+        .routes(routes!(maps::get_map, maps::apply_map))
+        .routes(routes!(worlds::get_status))
+        .routes(routes!(worlds::get_presence))
+        .routes(routes!(events::follow_events))
+        .routes(routes!(socket::open_socket))
+        .routes(routes!(tokens::list_tokens, tokens::issue_token))
+        .routes(routes!(tokens::revoke_token))
+        .routes(routes!(tokens::whoami))
+        .merge(app.settings.guarded.clone().with_state(()).into())
+        .route_layer(check_token);
+    let (router, document) = OpenApiRouter::with_openapi(openapi::Document::openapi())
+        .routes(routes!(health))
+        .merge(guarded)
+        .split_for_parts();
+    let document = openapi::complete(document).to_json().expect("the document is plain data");
+    router
+        .route("/openapi.json", get(([(header::CONTENT_TYPE, JSON)], Bytes::from(document))))
+        .with_state(app.clone())
+        .merge(app.settings.pages.clone())
+        .fallback(no_route)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(app.clone(), guard::check_site))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Health {
+    version: &'static str,
+}
+
+/// Tells whether writes can be served
+#[utoipa::path(get, path = "/health", security(()), responses((status = OK, body = Health)))]
+async fn health(State(app): State<App>) -> Result<Json<Health>, Refusal> {
+    if !app.runtime.is_healthy() {
+        return Err(Problem::new(Code::Unavailable, "NATS cannot be reached").into());
+    }
+    Ok(Json(Health { version: env!("CARGO_PKG_VERSION") }))
+}
+
+async fn no_route(uri: Uri) -> Refusal {
+    let detail = format!("there is no route {}; /openapi.json lists them", uri.path());
+    Problem::new(Code::NotFound, detail).into()
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> Refusal {
+    let detail = format!("{} takes no {method}; the Allow header lists its methods", uri.path());
+    Problem::new(Code::MethodNotAllowed, detail).into()
+}

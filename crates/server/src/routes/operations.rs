@@ -1,0 +1,138 @@
+//! The routes that are one operation each, and `call`, which takes any operation.
+
+use axum::routing::on;
+use mwa_protocol::*;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value as Json};
+use utoipa::ToSchema;
+use utoipa::openapi::HttpMethod::{self, Delete, Get, Post, Put};
+use utoipa::openapi::{OneOf, Paths, Schema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::{PathItemExt, routes};
+
+use crate::extract::{Arguments, Body, NoQuery, PathFields, World};
+use crate::openapi::{self, Schemas};
+use crate::reply::Reply;
+use crate::{App, Caller, Refusal};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    Table::default()
+        .route::<GetWorld>(Get, "", "Reads the standing facts, and what the world waits for")
+        .route::<GetFact>(Get, "/facts/{*node}", "Reads one node")
+        .route::<GetHistory>(Get, "/history/{*node}", "Lists a node's episodes, oldest first")
+        .route::<GetWhy>(Get, "/why/{*node}", "Lists the facts behind a value")
+        .route::<GetImpact>(Get, "/impact/{*node}", "Tells what a change would touch")
+        .route::<Write>(Post, "/writes", "Writes a value")
+        .route::<Retract>(Post, "/retractions", "Unsets a node")
+        .route::<Transact>(Post, "/transactions", "Applies several changes or none")
+        .route::<GetReceipt>(Get, "/receipts/{revision}", "Tells where a write stands now")
+        .route::<Fail>(Post, "/failures", "Reports that a redo failed")
+        .route::<Resume>(Post, "/redos", "Asks for another redo")
+        .route::<GetConflicts>(Get, "/conflicts", "Lists conflicts")
+        .route::<GetConflict>(Get, "/conflicts/{conflict}", "Reads one conflict")
+        .route::<Resolve>(Post, "/conflicts/{conflict}/verdict", "Rules on a conflict")
+        .route::<GetAgents>(Get, "/agents", "Lists the registered agents")
+        .route::<Register>(Put, "/agents/{agent}", "Registers an agent")
+        .route::<GetNotices>(Get, "/agents/{agent}/notices", "Lists or waits for notices")
+        .route::<GetClaims>(Get, "/claims", "Lists claims")
+        .route::<Acquire>(Post, "/claims", "Claims a node or a skill")
+        .route::<NextWork>(Post, "/claims/next", "Claims the next ready node")
+        .route::<Renew>(Put, "/claims/{token}", "Renews a claim")
+        .route::<Release>(Delete, "/claims/{token}", "Releases a claim")
+        .route::<GetLog>(Get, "/log", "Lists or waits for events")
+        .callable::<Create>()
+        .callable::<GetMap>()
+        .callable::<ApplyMap>()
+        .callable::<GetSummary>()
+        .callable::<GetRoutes>()
+        .callable::<Judge>()
+        .callable::<Advise>()
+        .finish()
+}
+
+#[derive(Default)]
+struct Table {
+    router: OpenApiRouter<App>,
+    /// What `call` takes, and the schemas that it refers to.
+    operations: OneOf,
+    schemas: Schemas,
+}
+
+impl Table {
+    fn route<R>(mut self, method: HttpMethod, below_world: &str, summary: &str) -> Self
+    where
+        R: Request<Answer: ToSchema> + ToSchema + DeserializeOwned + Send + 'static,
+    {
+        let path = format!("/v1/worlds/{{world}}{below_world}");
+        let has_body = matches!(method, Post | Put);
+        let handler = if has_body {
+            on(method.to_method_filter(), from_body::<R>)
+        } else {
+            on(method.to_method_filter(), from_query::<R>)
+        };
+        let description = openapi::describe::<R>(&path, has_body, &mut self.schemas);
+        let mut paths = Paths::new();
+        paths.add_path_operation(path, vec![method], description.summary(Some(summary)));
+        self.router = self.router.routes((Vec::new(), paths, handler));
+        self.callable::<R>()
+    }
+
+    fn callable<R: ToSchema>(mut self) -> Self {
+        self.operations.items.push(openapi::tagged::<R>(&mut self.schemas));
+        self
+    }
+
+    fn finish(mut self) -> OpenApiRouter<App> {
+        self.schemas.push(("Operation".to_owned(), Schema::OneOf(self.operations).into()));
+        let (_, paths, handler) = routes!(call);
+        self.router.routes((self.schemas, paths, handler))
+    }
+}
+
+async fn from_query<R: Request>(
+    caller: Caller,
+    World(world): World,
+    Arguments(request): Arguments<R>,
+) -> Result<Reply, Refusal> {
+    Ok(Reply(caller.execute(&world, request.into()).await?))
+}
+
+async fn from_body<R: Request + DeserializeOwned>(
+    caller: Caller,
+    World(world): World,
+    PathFields(fields): PathFields,
+    _: NoQuery,
+    Body(body): Body,
+) -> Result<Reply, Refusal> {
+    let body = if fields.is_empty() { body } else { with_fields(&body, fields)? };
+    let operation = parse_json::<R>(&body)?.into();
+    Ok(Reply(caller.execute(&world, operation).await?))
+}
+
+/// Adds to a body, which may be empty, the fields that its path names.
+fn with_fields(body: &[u8], fields: Vec<(String, Json)>) -> Result<Vec<u8>, Problem> {
+    let mut request = if body.is_empty() { Map::new() } else { parse_json(body)? };
+    for (name, value) in fields {
+        if *request.entry(&name).or_insert(value.clone()) != value {
+            let detail = format!("the path says that `{name}` is {value}; take it out of the body");
+            return Err(Problem::invalid(detail));
+        }
+    }
+    Ok(Json::from(request).to_string().into())
+}
+
+/// Runs any operation
+#[utoipa::path(
+    post,
+    path = "/v1/worlds/{world}/call",
+    request_body(content = ref("#/components/schemas/Operation")),
+    responses((status = OK, description = "The operation's answer", body = Object))
+)]
+async fn call(
+    caller: Caller,
+    World(world): World,
+    _: NoQuery,
+    Body(body): Body,
+) -> Result<Reply, Refusal> {
+    Ok(Reply(caller.execute(&world, parse_json(&body)?).await?))
+}

@@ -1,0 +1,94 @@
+//! The JSON frames of the WebSocket, and the reasons for which it closes.
+
+use axum::extract::ws::{CloseFrame, Message, close_code};
+use mwa_protocol::{AgentName, Answer, Code, Notice, Operation, Problem, parse_json};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value as Json, json};
+
+/// Whatever the client chose to tell its requests apart; null if it could not be read.
+pub(super) type Reference = Json;
+
+#[allow(clippy::large_enum_variant, reason = "calls are the common ones")]
+pub(super) enum Ask {
+    Call(Operation),
+    Subscribe(Subscribe),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Subscribe {
+    pub(super) agent: AgentName,
+    #[serde(default)]
+    pub(super) after: u64,
+}
+
+/// The request stays raw at first, so that a mistake in it is answered under its reference.
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(default, rename = "ref")]
+    reference: Reference,
+    #[serde(borrow)]
+    call: Option<&'a RawValue>,
+    #[serde(borrow)]
+    subscribe: Option<&'a RawValue>,
+}
+
+pub(super) fn read(bytes: &[u8]) -> (Reference, Result<Ask, Problem>) {
+    let Envelope { reference, call, subscribe } = match serde_json::from_slice(bytes) {
+        Ok(envelope) => envelope,
+        Err(error) => {
+            let detail = format!("the frame is not a JSON object: {error}");
+            return (Json::Null, Err(Problem::new(Code::InvalidJson, detail)));
+        }
+    };
+    let ask = match (call, subscribe) {
+        (Some(call), None) => parse_json(call.get().as_bytes()).map(Ask::Call),
+        (None, Some(subscribe)) => parse_json(subscribe.get().as_bytes()).map(Ask::Subscribe),
+        _ => Err(Problem::invalid("a frame has `ref`, and either `call` or `subscribe`")),
+    };
+    (reference, ask)
+}
+
+pub(super) fn answer(reference: &Reference, answer: &Answer) -> Message {
+    let body = answer.body();
+    Message::text(format!(r#"{{"ref":{reference},"answer":{}}}"#, String::from_utf8_lossy(&body)))
+}
+
+pub(super) fn subscribed(reference: &Reference, latest: u64) -> Message {
+    Message::text(json!({"ref": reference, "answer": {"seq": latest}}).to_string())
+}
+
+pub(super) fn error(reference: &Reference, problem: &Problem) -> Message {
+    Message::text(json!({"ref": reference, "error": problem}).to_string())
+}
+
+pub(super) fn notice(agent: &AgentName, notice: &Notice) -> Message {
+    let notice = serde_json::to_string(notice).expect("notices are plain data");
+    Message::text(format!(r#"{{"agent":"{agent}","notice":{notice}}}"#))
+}
+
+pub(super) enum Ending {
+    /// The client closed the connection, or it broke.
+    Gone,
+    /// The client stopped reading, or answering pings.
+    Stalled,
+    Revoked,
+    /// A subscription cannot go on.
+    Failed(Code),
+    Stopping,
+}
+
+impl Ending {
+    /// `after` is where the client should subscribe again.
+    pub(super) fn frame(&self, after: u64) -> Message {
+        let (code, reason) = match self {
+            Self::Gone => return Message::Close(None),
+            Self::Stalled => (4000, json!({"after": after})),
+            Self::Revoked => (4001, json!({"code": Code::Unauthorized})),
+            Self::Failed(code) => (4004, json!({"code": code})),
+            Self::Stopping => (close_code::AWAY, json!({"after": after})),
+        };
+        Message::Close(Some(CloseFrame { code, reason: reason.to_string().into() }))
+    }
+}

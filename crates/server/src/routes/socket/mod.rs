@@ -1,0 +1,44 @@
+//! Calls and notices over one WebSocket.
+
+mod frame;
+mod session;
+
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::{State, WebSocketUpgrade};
+use axum::response::Response;
+use mwa_protocol::{Access, Problem};
+
+use self::session::Session;
+use crate::extract::{DISCARDED_BYTES, NoQuery, World};
+use crate::{App, Caller, Refusal};
+
+/// The default of 128 KB is cleared before every read, and most frames are far smaller.
+const READ_BUFFER_BYTES: usize = 8 * 1024;
+
+/// Opens a WebSocket for calls and notices
+///
+/// The world need not exist yet, so that the first call can create it.
+#[utoipa::path(
+    get,
+    path = "/v1/worlds/{world}/socket",
+    responses((status = SWITCHING_PROTOCOLS, description = "The WebSocket is open"))
+)]
+pub(super) async fn open_socket(
+    State(app): State<App>,
+    caller: Caller,
+    World(world): World,
+    _: NoQuery,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response, Refusal> {
+    caller.permit(&world, Access::Read)?;
+    let upgrade = upgrade.map_err(|rejection| {
+        Problem::invalid(format!("open this route as a WebSocket: {}", rejection.body_text()))
+    })?;
+    let upgrade = upgrade
+        .read_buffer_size(READ_BUFFER_BYTES)
+        .max_frame_size(DISCARDED_BYTES)
+        .max_message_size(DISCARDED_BYTES);
+    Ok(upgrade.on_upgrade(move |socket| {
+        app.sockets.track_future(Session::new(app.clone(), caller, world, socket).run())
+    }))
+}

@@ -1,0 +1,191 @@
+//! One open WebSocket.
+//!
+//! One loop reads and writes. While a send is blocked it takes no new request and fetches no new
+//! page, so a client that stops reading cannot make the server hold more than it already does.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use axum::extract::ws::{Message, WebSocket};
+use futures::SinkExt;
+use mwa_protocol::{AgentName, Code, Notice, Problem, Transport, WorldName};
+use tokio::task::{AbortHandle, Id, JoinSet};
+use tokio::time::{Instant, interval_at, timeout};
+
+use super::frame::{self, Ask, Ending, Reference, Subscribe};
+use crate::feed::Feed;
+use crate::{App, Caller};
+
+/// Calls in flight and subscriptions, together.
+const MOST_TASKS: usize = 1024;
+const PING: Duration = Duration::from_secs(20);
+const UNANSWERED_PINGS: u32 = 3;
+
+/// What a task hands back to the loop.
+enum Done {
+    Reply(Message),
+    Subscribed(Reference, Feed, u64),
+    Page(Feed, Result<Vec<Notice>, Problem>),
+}
+
+struct Subscription {
+    /// The task that is fetching its next page.
+    fetch: AbortHandle,
+    sent: u64,
+}
+
+pub(super) struct Session {
+    app: App,
+    caller: Caller,
+    world: WorldName,
+    socket: WebSocket,
+    tasks: JoinSet<Done>,
+    subscriptions: HashMap<AgentName, Subscription>,
+    unanswered_pings: u32,
+}
+
+impl Session {
+    pub(super) fn new(app: App, caller: Caller, world: WorldName, socket: WebSocket) -> Self {
+        let (tasks, subscriptions) = Default::default();
+        Self { app, caller, world, socket, tasks, subscriptions, unanswered_pings: 0 }
+    }
+
+    pub(super) async fn run(mut self) {
+        let (revoked, shutdown) = (self.caller.revoked().clone(), self.app.shutdown.clone());
+        let ending = tokio::select! {
+            biased;
+            () = revoked.cancelled() => Ending::Revoked,
+            () = shutdown.cancelled() => Ending::Stopping,
+            Err(ending) = self.serve() => ending,
+        };
+        let Self { app, mut socket, tasks, subscriptions, .. } = self;
+        drop(tasks);
+        let after = subscriptions.values().map(|subscription| subscription.sent).min();
+        // The listener bounds this send. It fails if the client has closed first.
+        let _ = socket.send(ending.frame(after.unwrap_or(0))).await;
+        // Hanging up with input unread would reset the connection and lose the closing frame.
+        let farewell = async { while let Some(Ok(_)) = socket.recv().await {} };
+        let _ = timeout(app.settings.stall, farewell).await;
+    }
+
+    async fn serve(&mut self) -> Result<std::convert::Infallible, Ending> {
+        let mut pings = interval_at(Instant::now() + PING, PING);
+        loop {
+            tokio::select! {
+                message = self.socket.recv() => match message {
+                    Some(Ok(Message::Close(_)) | Err(_)) | None => return Err(Ending::Gone),
+                    Some(Ok(message)) => self.receive(message).await?,
+                },
+                Some(first) = self.tasks.join_next_with_id() => {
+                    let mut finished = vec![first];
+                    finished.extend(std::iter::from_fn(|| self.tasks.try_join_next_with_id()));
+                    for outcome in finished {
+                        match outcome {
+                            Ok((task, done)) => self.finish(task, done).await?,
+                            Err(error) if error.is_cancelled() => {}
+                            Err(_) => return Err(Ending::Failed(Code::Damaged)),
+                        }
+                    }
+                }
+                _ = pings.tick() => {
+                    if self.unanswered_pings == UNANSWERED_PINGS {
+                        return Err(Ending::Stalled);
+                    }
+                    self.unanswered_pings += 1;
+                    self.queue(Message::Ping(Default::default())).await?;
+                }
+            }
+            unless_stalled(self.app.settings.stall, self.socket.flush()).await?;
+        }
+    }
+
+    async fn receive(&mut self, message: Message) -> Result<(), Ending> {
+        self.unanswered_pings = 0;
+        if matches!(message, Message::Ping(_) | Message::Pong(_)) {
+            return Ok(());
+        }
+        let (reference, ask) = frame::read(&message.into_data());
+        let problem = match ask {
+            Ok(ask) if self.tasks.len() < MOST_TASKS => {
+                let (app, caller) = (self.app.clone(), self.caller.clone());
+                self.tasks.spawn(perform(app, caller, self.world.clone(), reference, ask));
+                return Ok(());
+            }
+            Ok(_) => {
+                let detail = format!("{MOST_TASKS} calls are in flight; wait for some answers");
+                Problem::new(Code::Busy, detail)
+            }
+            Err(problem) => problem,
+        };
+        self.queue(frame::error(&reference, &problem)).await
+    }
+
+    async fn finish(&mut self, task: Id, done: Done) -> Result<(), Ending> {
+        match done {
+            Done::Reply(message) => self.queue(message).await,
+            Done::Subscribed(reference, feed, latest) => {
+                self.fetch(feed);
+                self.queue(frame::subscribed(&reference, latest)).await
+            }
+            // A later subscription to the same agent has taken this one's place.
+            Done::Page(feed, _) if self.subscriptions[feed.agent()].fetch.id() != task => Ok(()),
+            Done::Page(_, Err(problem)) => Err(Ending::Failed(problem.code)),
+            Done::Page(mut feed, Ok(notices)) => {
+                for notice in notices {
+                    self.queue(frame::notice(feed.agent(), &notice)).await?;
+                    feed.mark_sent(notice.seq);
+                    if let Some(subscription) = self.subscriptions.get_mut(feed.agent()) {
+                        subscription.sent = notice.seq;
+                    }
+                }
+                self.fetch(feed);
+                Ok(())
+            }
+        }
+    }
+
+    fn fetch(&mut self, feed: Feed) {
+        let (agent, sent) = (feed.agent().clone(), feed.sent());
+        let fetch = self.tasks.spawn(async move {
+            let page = feed.page().await;
+            Done::Page(feed, page)
+        });
+        if let Some(earlier) = self.subscriptions.insert(agent, Subscription { fetch, sent }) {
+            earlier.fetch.abort();
+        }
+    }
+
+    /// Once this returns, the message goes out before any closing frame.
+    async fn queue(&mut self, message: Message) -> Result<(), Ending> {
+        unless_stalled(self.app.settings.stall, self.socket.feed(message)).await
+    }
+}
+
+async fn perform(
+    app: App,
+    caller: Caller,
+    world: WorldName,
+    reference: Reference,
+    ask: Ask,
+) -> Done {
+    let problem = match ask {
+        Ask::Call(operation) => match caller.execute(&world, operation).await {
+            Ok(answer) => return Done::Reply(frame::answer(&reference, &answer)),
+            Err(problem) => problem,
+        },
+        Ask::Subscribe(Subscribe { agent, after }) => {
+            match Feed::open(&app, caller, world, agent, after, Transport::WebSocket).await {
+                Ok((feed, latest)) => return Done::Subscribed(reference, feed, latest),
+                Err(problem) => problem,
+            }
+        }
+    };
+    Done::Reply(frame::error(&reference, &problem))
+}
+
+async fn unless_stalled(
+    stall: Duration,
+    sending: impl Future<Output = Result<(), axum::Error>>,
+) -> Result<(), Ending> {
+    timeout(stall, sending).await.map_err(|_| Ending::Stalled)?.map_err(|_| Ending::Gone)
+}

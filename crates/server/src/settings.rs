@@ -1,0 +1,101 @@
+//! What a server is told at its start.
+
+use std::time::Duration;
+
+use axum::Router;
+use nkeys::{KeyPair, KeyPairType};
+use url::Url;
+
+use crate::Error;
+use crate::nats::Issuer;
+use crate::tokens::Fingerprint;
+
+const DEFAULT_STALL: Duration = Duration::from_secs(10);
+
+pub struct Settings {
+    pub(crate) admin_token: Fingerprint,
+    pub(crate) agent_token: Option<Fingerprint>,
+    pub(crate) public_url: Option<Url>,
+    pub(crate) issuer: Option<Issuer>,
+    /// How long a client may leave the server unable to send.
+    pub(crate) stall: Duration,
+    pub(crate) guarded: Router,
+    pub(crate) pages: Router,
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self, Error> {
+        let token = |text: &str| {
+            text.bytes().all(|byte| byte.is_ascii_graphic()).then(|| Fingerprint::of(text))
+        };
+        let bad_token = "must be ASCII letters, digits and punctuation, without spaces";
+        let admin_token = read("MWA_TOKEN", bad_token, token)?.ok_or(Error::Setting {
+            name: "MWA_TOKEN",
+            fault: "is not set. Set it to a long random secret, such as one from \
+                    `openssl rand -hex 24`, or run `mwa up`, which makes one",
+        })?;
+        let agent_token = read("MWA_AGENT_TOKEN", bad_token, token)?;
+        if agent_token.is_some_and(|agent_token| agent_token.matches(&admin_token)) {
+            let fault = "must differ from MWA_TOKEN, or every agent would be the administrator";
+            return Err(Error::Setting { name: "MWA_AGENT_TOKEN", fault });
+        }
+        let public_url =
+            read("MWA_PUBLIC_URL", "must be a URL such as https://mwa.example.com", |text| {
+                Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+            })?;
+        let stall = read("MWA_STALL_MS", "must be a number of milliseconds above 0", |text| {
+            let stall_ms = text.parse::<u32>().ok().filter(|&stall_ms| stall_ms > 0)?;
+            Some(Duration::from_millis(stall_ms.into()))
+        })?;
+        Ok(Self {
+            admin_token,
+            agent_token,
+            public_url,
+            issuer: issuer()?,
+            stall: stall.unwrap_or(DEFAULT_STALL),
+            guarded: Router::new(),
+            pages: Router::new(),
+        })
+    }
+
+    /// Adds routes that need a valid token. Each request has its [`Caller`](crate::Caller) among
+    /// its extensions, and checking that caller's rights is up to the route. Its event streams
+    /// end when the token is revoked.
+    pub fn with_routes(mut self, routes: Router) -> Self {
+        self.guarded = self.guarded.merge(routes);
+        self
+    }
+
+    /// Adds routes that need no token, for static files. Host and Origin are still checked.
+    pub fn with_pages(mut self, pages: Router) -> Self {
+        self.pages = self.pages.merge(pages);
+        self
+    }
+}
+
+fn issuer() -> Result<Option<Issuer>, Error> {
+    let key = read("MWA_NATS_ISSUER_SEED", "must be the seed of a NATS account key", |seed| {
+        KeyPair::from_seed(seed).ok().filter(|key| key.key_pair_type() == KeyPairType::Account)
+    })?;
+    let Some(key) = key else { return Ok(None) };
+    let fault = "must be a URL such as nats://127.0.0.1:4222";
+    // Of a cluster's addresses one will do, as NATS tells its clients the others.
+    let address = |urls: &str| Url::parse(urls.split(',').next()?).ok().filter(Url::has_host);
+    let own_url =
+        read("NATS_URL", fault, address)?.ok_or(Error::Setting { name: "NATS_URL", fault })?;
+    let public_url = read("MWA_PUBLIC_NATS_URL", fault, address)?;
+    Ok(Some(Issuer::new(key, public_url.unwrap_or_else(|| own_url.clone()), own_url)))
+}
+
+/// An empty variable counts as unset. The error never quotes the value, which may be a secret.
+fn read<T>(
+    name: &'static str,
+    fault: &'static str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>, Error> {
+    let value = std::env::var_os(name).unwrap_or_default();
+    match value.to_str().map(str::trim) {
+        Some("") => Ok(None),
+        text => text.and_then(parse).map(Some).ok_or(Error::Setting { name, fault }),
+    }
+}
