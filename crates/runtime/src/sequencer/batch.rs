@@ -94,6 +94,13 @@ impl Sequencer<'_> {
                 Ok(Err(problem)) if problem.code == Code::UnknownWorld => {
                     Err(unknown_world(self.world))
                 }
+                // Rows that read well and make no sense.
+                Ok(Err(problem)) if problem.code == Code::Damaged => {
+                    tracing::warn!(world = %self.world, "rebuilding the index from the log");
+                    call.answer(Err(problem));
+                    blocking(|| self.state.shelf.wipe())?;
+                    return Err(Stop::Again);
+                }
                 Ok(result) => result,
                 Err(panic) => {
                     call.answer(Err(panic));
