@@ -27,4 +27,4 @@ pub use nats::NatsAccess;
 pub use neo4j::Neo4jAccess;
 pub use port::Port;
 pub use process::Process;
-pub use stack::{Options, Stack};
+pub use stack::{Interrupts, Options, Stack};

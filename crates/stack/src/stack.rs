@@ -63,15 +63,16 @@ impl Stack {
     }
 }
 
-struct Interrupts([Signal; 2]);
+/// Ctrl-C and SIGTERM.
+pub struct Interrupts([Signal; 2]);
 
 impl Interrupts {
-    fn listen() -> Result<Self> {
+    pub fn listen() -> Result<Self> {
         let listen = |kind| signal(kind).context("listen for", "signals");
         Ok(Self([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
     }
 
-    async fn next(&mut self) {
+    pub async fn next(&mut self) {
         let [interrupt, terminate] = &mut self.0;
         tokio::select! {
             _ = interrupt.recv() => {}

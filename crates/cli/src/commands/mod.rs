@@ -14,6 +14,7 @@ mod read;
 mod redo;
 mod resolve;
 mod retract;
+mod serve;
 mod status;
 mod token;
 mod transact;
@@ -49,6 +50,7 @@ use commands;
 commands! {
     // Running a server.
     Up => up,
+    Serve => serve,
     #[command(hide = true)]
     Container => container,
 

@@ -1,5 +1,9 @@
 //! `mwa bench`: measurements, a file for each.
 
+mod scale;
+mod scratch;
+mod writes;
+
 use crate::{exit::Exit, options::Shared};
 
 /// Measure MWA on this machine
@@ -9,7 +13,10 @@ pub struct Args {
     command: Command,
 }
 
-super::commands! {}
+super::commands! {
+    Writes => writes,
+    Scale => scale,
+}
 
 pub async fn run(args: Args, shared: &Shared) -> anyhow::Result<Exit> {
     args.command.run(shared).await

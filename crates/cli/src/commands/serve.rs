@@ -1,0 +1,128 @@
+//! `mwa serve`: the server alone, on a NATS and a Neo4j that somebody else runs.
+
+use std::{env, io::IsTerminal, path::PathBuf};
+
+use anyhow::{Context, Result};
+use mwa_graph::Graph;
+use mwa_protocol::{Problem, connection::DEFAULT_PORT};
+use mwa_runtime::{Role, Runtime, Settings};
+use mwa_stack::Interrupts;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt, prelude::*};
+
+use crate::{exit::Exit, options::Shared, output};
+
+const ENVIRONMENT: &str = "\
+Environment:
+  NATS_URL              NATS with JetStream, as nats://user:password@host:4222 (required)
+  MWA_TOKEN             The admin's token (required)
+  MWA_AGENT_TOKEN       A token that may act as any agent but `user`
+  NEO4J_URI             Neo4j, with NEO4J_USER and NEO4J_PASSWORD; without it there is no graph
+  MWA_DATA              Where to keep the index; without it each start replays the logs
+  MWA_PUBLIC_URL        The address under which a team reaches this server
+  MWA_NATS_ISSUER_SEED  Lets issued tokens onto NATS
+  NATS_MONITOR_URL      NATS's monitoring endpoint, to check that it syncs every write
+  MWA_LOG               How much to log: warn, info or debug";
+
+/// Run the server alone, on your own NATS and Neo4j
+///
+/// Servers on one NATS share its worlds, and any of them answers for any world.
+#[derive(clap::Args)]
+#[group(id = "serve")]
+#[command(after_help = ENVIRONMENT)]
+pub struct Args {
+    /// The port to listen on; 0 picks a free one
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    port: u16,
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The services to run; other servers must run the rest
+    ///
+    /// Notices always leave from a world's sequencer. `push` is the check of their routes in Neo4j.
+    #[arg(long, value_delimiter = ',', default_value = "sequencer,projector,conflicts,push")]
+    roles: Vec<Role>,
+    /// Copies of each new world's log, in a NATS cluster
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
+    replicas: u8,
+    /// Accept a NATS that acknowledges writes before it syncs them
+    #[arg(long)]
+    allow_unsynced: bool,
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn required(name: &str, what: &str) -> Result<String, Problem> {
+    variable(name).ok_or_else(|| Problem::invalid(format!("{name} is not set. Set it to {what}")))
+}
+
+impl Args {
+    fn settings(&self, shared: &Shared) -> Result<Settings> {
+        let nats = "the URL of a NATS with JetStream, or run `mwa up`, which starts one";
+        let mut settings = Settings::new(required("NATS_URL", nats)?);
+        settings.nats_monitor_url = variable("NATS_MONITOR_URL").filter(|_| !self.allow_unsynced);
+        settings.data = shared.data.clone().or_else(|| variable("MWA_DATA").map(PathBuf::from));
+        settings.roles = self.roles.iter().copied().collect();
+        settings.replicas = self.replicas.into();
+        if let Some(uri) = variable("NEO4J_URI") {
+            let user = variable("NEO4J_USER").unwrap_or_else(|| "neo4j".to_owned());
+            let password = required("NEO4J_PASSWORD", "the password for NEO4J_URI")?;
+            let graph = Graph::new(&uri, &user, &password);
+            settings.graph = Some(graph.context("NEO4J_URI must be like bolt://host:7687")?);
+        }
+        Ok(settings)
+    }
+}
+
+pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
+    start_logging(shared.json);
+    let server = mwa_server::Settings::from_environment()
+        .map_err(|mistake| Problem::invalid(mistake.to_string()))?;
+    let settings = args.settings(shared)?;
+    let mut interrupts = Interrupts::listen()?;
+    let listener = TcpListener::bind((args.host.as_str(), args.port)).await.with_context(|| {
+        format!("cannot listen on {}, port {}; try another --port", args.host, args.port)
+    })?;
+    let url = format!("http://{}", listener.local_addr()?);
+    if settings.graph.is_none() {
+        tracing::info!("NEO4J_URI is not set, so this server has no graph");
+    }
+    let runtime = Runtime::start(settings).await?;
+    // Nobody reading the output is no reason to stop serving.
+    let _ = match shared.json {
+        true => output::json_line(&json!({"url": url})),
+        false => output::line(format_args!("MWA is serving at {url}")),
+    };
+
+    // Both stop together, because the runtime ends the waits that HTTP requests are in.
+    let stop = CancellationToken::new();
+    let http = async {
+        let _stop = stop.drop_guard_ref();
+        mwa_server::serve(runtime.clone(), server, listener, stop.clone()).await
+    };
+    let services = async {
+        stop.run_until_cancelled(interrupts.next()).await;
+        stop.cancel();
+        runtime.shutdown().await;
+    };
+    tokio::join!(http, services).0?;
+    tracing::info!("stopped");
+    Ok(Exit::Success)
+}
+
+/// Only MWA's own lines are logged, since libraries trace URLs, queries and values.
+fn start_logging(json: bool) {
+    let level = EnvFilter::new(variable("MWA_LOG").as_deref().unwrap_or("info"));
+    let ours = filter_fn(|line| line.target().starts_with("mwa"));
+    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match json {
+        true => lines.json().boxed(),
+        false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+    };
+    tracing_subscriber::registry().with(level).with(ours).with(lines).init();
+}

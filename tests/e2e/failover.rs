@@ -1,0 +1,118 @@
+//! Several servers on one NATS.
+
+use mwa_stack::fixture::PrivateNats;
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::{
+    support::{Server, eventually},
+    workload::{Workload, map},
+};
+
+async fn status(server: &Server, world: &str) -> Value {
+    server.get(&format!("/v1/worlds/{world}/status")).await
+}
+
+/// The world's owner, another server, and the world.
+async fn world_with_owner(nats: &PrivateNats) -> (Server, Server, String) {
+    let owner = Server::on(nats).start().await;
+    let world = owner.create_world(map()).await;
+    (owner, Server::on(nats).start().await, world)
+}
+
+#[tokio::test]
+async fn any_server_answers_for_any_world_at_any_size() {
+    let nats = PrivateNats::start().await;
+    let (one, other, world) = world_with_owner(&nats).await;
+    assert_eq!(status(&one, &world).await["server"], status(&other, &world).await["server"]);
+    for (index, server) in [&one, &other].into_iter().enumerate() {
+        // The read's answer and the transaction are each larger than a NATS message.
+        let value = json!(index.to_string().repeat(250_000));
+        for key in 0..5 {
+            server.write(&world, "a", &format!("item[{key}]"), value.clone()).await;
+        }
+        let facts = server.get(&format!("/v1/worlds/{world}")).await["facts"].take();
+        assert_eq!(facts["item[4]"]["value"], value);
+        let steps: Vec<_> =
+            (0..5).map(|key| json!({"node": format!("item[{key}]"), "value": value})).collect();
+        let path = format!("/v1/worlds/{world}/transactions");
+        let too_large = json!({"agent": "a", "writes": steps});
+        let (_, problem) = server.send(reqwest::Method::POST, &path, Some(&too_large)).await;
+        assert_eq!(problem["code"], "too_large");
+    }
+}
+
+#[tokio::test]
+async fn writes_go_on_when_the_owner_is_killed() {
+    let nats = PrivateNats::start().await;
+    let (mut owner, other, name) = world_with_owner(&nats).await;
+    let world = other.client().world(name.parse().unwrap());
+    let first = status(&other, &name).await["server"].take();
+    let workload = Workload::start(&world);
+    workload.make_progress().await;
+    owner.kill();
+    workload.make_progress().await;
+    workload.verify(&world).await;
+    assert_ne!(status(&other, &name).await["server"], first);
+}
+
+#[tokio::test]
+async fn a_stopping_owner_hands_its_worlds_over() {
+    let nats = PrivateNats::start().await;
+    let (mut owner, other, name) = world_with_owner(&nats).await;
+    let world = other.client().world(name.parse().unwrap());
+    let workload = Workload::start(&world);
+    workload.make_progress().await;
+    owner.stop().await;
+    let leases = async_nats::jetstream::new(mwa_stack::fixture::connect(&nats.url).await);
+    let leases = leases.get_stream("KV_mwa_leases").await.unwrap();
+    assert_eq!(leases.cached_info().state.messages, 1, "the lease was left to lapse");
+    workload.make_progress().await;
+    workload.verify(&world).await;
+}
+
+#[tokio::test]
+async fn a_thawed_owner_serves_nothing_old() {
+    let nats = PrivateNats::start().await;
+    let (mut owner, other, name) = world_with_owner(&nats).await;
+    let fact = format!("/v1/worlds/{name}/facts/plan");
+    owner.write(&name, "a", "plan", json!("old")).await;
+    owner.signal(Signal::SIGSTOP);
+    // A read outlasts the change of owner, where a write would be told that its fate is unknown.
+    assert_eq!(other.get(&fact).await["fact"]["value"], "old");
+    other.write(&name, "a", "plan", json!("new")).await;
+
+    let early = tokio::spawn(owner.request(reqwest::Method::GET, &fact).send());
+    tokio::task::yield_now().await;
+    owner.signal(Signal::SIGCONT);
+    let read: Value = early.await.unwrap().unwrap().json().await.unwrap();
+    assert_eq!(read["fact"]["value"], "new", "{read}");
+    let world = owner.client().world(name.parse().unwrap());
+    let write =
+        mwa_protocol::Write::new("a".parse().unwrap(), "plan".parse().unwrap(), "newer".into());
+    world.call(write).await.unwrap();
+    assert_eq!(other.get(&fact).await["fact"]["value"], "newer");
+}
+
+#[tokio::test]
+async fn roles_can_run_on_different_servers() {
+    let nats = PrivateNats::start().await;
+    let sequencer = Server::on(&nats).arguments(["--roles", "sequencer"]).start().await;
+    let world = sequencer.create_world(map()).await;
+    let w = format!("/v1/worlds/{world}");
+    let write = |agent, confidence| json!({"agent": agent, "node": "plan", "value": agent, "confidence": confidence, "wait_ms": 200});
+    sequencer.post(&format!("{w}/writes"), write("a", 0.3)).await;
+    let receipt = sequencer.post(&format!("{w}/writes"), write("b", 0.95)).await;
+    assert_eq!(receipt["status"], "contested");
+    assert_eq!(status(&sequencer, &world).await["graph"], Value::Null);
+
+    let rest = Server::on(&nats).arguments(["--roles", "projector,conflicts,push"]);
+    let rest = rest.with_graph().await.start().await;
+    let receipt = rest.get(&format!("{w}/receipts/{}?wait_ms=50000", receipt["revision"])).await;
+    assert_eq!(receipt["status"], "applied");
+    eventually("the other server has projected the world and checked its routes", async || {
+        let graph = status(&sequencer, &world).await["graph"].take();
+        (graph["lag"] == 0 && graph["routes"] == "confirmed").then_some(())
+    })
+    .await;
+}

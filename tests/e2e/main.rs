@@ -1,0 +1,10 @@
+//! End-to-end tests of the real `mwa` binary, a module for each topic.
+
+mod bare_nats;
+mod benchmarks;
+mod crashes;
+mod failover;
+mod projection;
+mod serve;
+mod support;
+mod workload;

@@ -1,0 +1,114 @@
+//! The graph follows the log, and nothing waits for it.
+
+use async_nats::jetstream;
+use futures::StreamExt;
+use mwa_graph::Graph;
+use mwa_protocol::GraphCounts;
+use mwa_stack::{
+    Neo4jAccess,
+    fixture::{self, PrivateNeo4j},
+};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    support::{PATIENCE, Server, eventually},
+    workload::map,
+};
+
+async fn graph_status(server: &Server, w: &str) -> Value {
+    server.get(&format!("{w}/status")).await["graph"].take()
+}
+
+/// What Neo4j itself holds, if it answers.
+async fn counts(neo4j: &Neo4jAccess, world: &str) -> Option<GraphCounts> {
+    let graph = Graph::new(&neo4j.uri, &neo4j.user, &neo4j.password).unwrap();
+    graph.counts(&world.parse().unwrap()).await.ok()
+}
+
+async fn caught_up(server: &Server, w: &str) {
+    eventually("the graph has caught up", async || {
+        let graph = graph_status(server, w).await;
+        (graph["lag"] == 0 && graph["routes"] == "confirmed" && graph["error"].is_null())
+            .then_some(())
+    })
+    .await;
+}
+
+async fn refusal(server: &Server, w: &str) -> String {
+    let error = async || Some(graph_status(server, w).await["error"].as_str()?.to_owned());
+    eventually("the status says why nothing is projected", error).await
+}
+
+/// One test, because each start of Neo4j takes seconds.
+#[tokio::test]
+async fn the_graph_catches_up_after_an_outage_and_is_rebuilt_after_a_wipe() {
+    let mut neo4j = PrivateNeo4j::start().await;
+    let mut server = Server::plan().await.variables(neo4j.environment()).start().await;
+    let [world, idle, doomed] = [(); 3].map(|()| server.create_world(map()));
+    let (world, idle, doomed) = tokio::join!(world, idle, doomed);
+    let [w, idle_w, doomed_w] = [&world, &idle, &doomed].map(|name| format!("/v1/worlds/{name}"));
+    server.write(&idle, "a", "plan", json!("rest")).await;
+    server.write(&doomed, "a", "plan", json!("gone")).await;
+    caught_up(&server, &idle_w).await;
+    caught_up(&server, &doomed_w).await;
+
+    neo4j.kill().await;
+    let agent = fixture::connect(&server.nats().agent_url).await;
+    let mut notices = agent.subscribe(format!("mwa.{world}.notify.watcher")).await.unwrap();
+    agent.flush().await.unwrap();
+    server.put(&format!("{w}/agents/watcher"), json!({"watches": ["budget"]})).await;
+    for (author, confidence) in [("a", 0.3), ("b", 0.95)] {
+        let write = json!({"agent": author, "node": "plan", "value": author, "confidence": confidence, "wait_ms": 50_000});
+        assert_eq!(server.post(&format!("{w}/writes"), write).await["status"], "applied");
+        let notice = tokio::time::timeout(PATIENCE, notices.next()).await.unwrap().unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&notice.payload).unwrap()["value"], author);
+    }
+    assert!(refusal(&server, &w).await.contains("Neo4j"));
+    server.send(Method::DELETE, &doomed_w, None).await;
+    server.put(&doomed_w, map()).await;
+
+    server.restart().await;
+    neo4j.restart().await;
+    let mut before = Vec::new();
+    for (world, episodes) in [(&world, 2), (&idle, 1), (&doomed, 0)] {
+        caught_up(&server, &format!("/v1/worlds/{world}")).await;
+        let counts = counts(&neo4j, world).await.unwrap();
+        assert_eq!(counts.episodes, episodes);
+        before.push((world, counts));
+    }
+
+    neo4j.wipe().await;
+    neo4j.restart().await;
+    for (world, before) in before {
+        let rebuilt = async || counts(&neo4j, world).await.filter(|now| *now == before);
+        eventually("the graph is rebuilt", rebuilt).await;
+    }
+}
+
+#[tokio::test]
+async fn a_graph_from_another_log_or_ahead_of_its_own_is_refused() {
+    let first = Server::plan().await.with_graph().await.start().await;
+    let world = first.create_world(map()).await;
+    let w = format!("/v1/worlds/{world}");
+    first.write(&world, "a", "plan", json!(1)).await;
+    caught_up(&first, &w).await;
+    let neo4j = fixture::neo4j().await;
+    let before = counts(&neo4j, &world).await.unwrap();
+
+    let second = Server::plan().await.with_graph().await.start().await;
+    second.put(&w, map()).await;
+    assert!(refusal(&second, &w).await.contains("another log"));
+
+    // The same log as a backup would have it, without its last commit.
+    let restored = Server::plan().await.with_graph().await.start().await;
+    let from = jetstream::new(fixture::connect(&first.nats().url).await);
+    let to = jetstream::new(fixture::connect(&restored.nats().url).await);
+    let log = from.get_stream(format!("MWA_{world}")).await.unwrap();
+    to.create_stream(log.cached_info().config.clone()).await.unwrap();
+    let creation = log.get_raw_message(1).await.unwrap();
+    to.publish(creation.subject, creation.payload).await.unwrap().await.unwrap();
+    assert!(refusal(&restored, &w).await.contains("ahead of the log"));
+    assert_eq!(restored.write(&world, "a", "plan", json!(2)).await["status"], "applied");
+    assert_eq!(counts(&neo4j, &world).await, Some(before));
+}
