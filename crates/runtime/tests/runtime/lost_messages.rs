@@ -57,7 +57,7 @@ async fn is_stored_once_when_cut_at(bait: &'static str) {
     // It has no `id`, so only the sequencer can keep it from being doubled.
     let receipt = runtime.call(&world, write("a", "plan", "precious")).await.unwrap();
     assert_eq!((receipt.status, *trap.lock()), (Status::Applied, None));
-    let history = GetHistory { node: receipt.node, limit: None, cursor: None };
+    let history = GetHistory { node: receipt.node, limit: None, cursor: None, newest_first: false };
     assert_eq!(runtime.call(&world, history).await.unwrap().episodes.len(), 1);
     assert_eq!(runtime.call(&world, write("a", "plan", "next")).await.unwrap().revision.0, 3);
 }
