@@ -12,7 +12,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { node }: Args, shared: &Shared) -> Result<Exit> {
-    let request = GetHistory { node: node.clone(), limit: None, cursor: None };
+    let request = GetHistory { node: node.clone(), limit: None, cursor: None, newest_first: false };
     let history = shared.world().await?.all(request).await?;
     if shared.json {
         output::json(&history)?;
