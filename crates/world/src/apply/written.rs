@@ -6,7 +6,7 @@ use mwa_protocol::{
     limits,
 };
 
-use super::{Pass, damaged, news::Defeat};
+use super::{Pass, news::Defeat};
 use crate::state::{Bar, Position, SlotId, Standing};
 
 impl Pass<'_> {
@@ -27,9 +27,7 @@ impl Pass<'_> {
                 Outcome::Backdated { .. } | Outcome::Rejected { .. } => {}
             }
         }
-        self.retract_clashes(&written.agent, &written.effects)?;
-        self.tell_voided(voided, Some(&written.agent));
-        // Last, so that a step may rest on what another step has just set.
+        // After all steps, so that one may rest on what another has just set.
         for (id, episode) in steps() {
             let rests = match episode.outcome {
                 Outcome::Applied { .. } => episode.action == Action::Write,
@@ -44,10 +42,9 @@ impl Pass<'_> {
                 self.world.learn_from(id);
             }
         }
-        match slots.is_empty() {
-            true => Err(damaged("a write has no episode")),
-            false => Ok(()),
-        }
+        self.retract_clashes(&written.agent, &written.effects)?;
+        self.tell_voided(voided, Some(&written.agent));
+        Ok(())
     }
 
     pub(super) fn position(&self, agent: &AgentName, episode: &Episode, value: &Value) -> Position {

@@ -1,0 +1,16 @@
+//! The rules, through the engine alone: no server, no clock.
+
+mod claims;
+mod constraints;
+mod cycles;
+mod families;
+mod maps;
+mod oracle;
+mod random;
+mod size;
+mod staleness;
+mod table;
+mod time;
+mod transactions;
+mod verdicts;
+mod writes;

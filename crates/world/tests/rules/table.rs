@@ -1,0 +1,322 @@
+//! A world on a table: an engine with a log in memory, a clock, and the arbiter.
+//!
+//! Every test also checks, as it ends, that replay gives the live state, index and notices.
+
+use std::collections::BTreeMap;
+
+use mwa_protocol::{event::Commit, *};
+use mwa_world::{Engine, MemoryStore};
+use serde_json::{Value as Json, json};
+
+pub struct Table {
+    engine: Engine<MemoryStore>,
+    pub now: Time,
+    pub log: Vec<Vec<u8>>,
+    /// Leaves open conflicts for the test to judge.
+    pub slow_arbiter: bool,
+    pushed: BTreeMap<AgentName, Vec<Notice>>,
+    read_up_to: BTreeMap<AgentName, usize>,
+}
+
+/// A request from its JSON, as a client would send it.
+pub fn from<T: serde::de::DeserializeOwned>(request: Json) -> T {
+    serde_json::from_value(request).unwrap()
+}
+
+pub fn with(mut base: Json, extra: Json) -> Json {
+    base.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    base
+}
+
+/// A map from edges such as `"a>b,c b>d e"`.
+pub fn graph(edges: &str) -> Json {
+    let mut nodes = json!({});
+    for edge in edges.split_whitespace() {
+        let (parent, children) = edge.split_once('>').unwrap_or((edge, ""));
+        let children: Vec<_> = children.split(',').filter(|child| !child.is_empty()).collect();
+        nodes[parent] = json!({"affects": children});
+        for child in children {
+            nodes.as_object_mut().unwrap().entry(child).or_insert(json!({}));
+        }
+    }
+    json!({"nodes": nodes})
+}
+
+pub fn names(nodes: &[NodeName]) -> Vec<&str> {
+    nodes.iter().map(NodeName::as_str).collect()
+}
+
+pub fn rule(receipt: &Receipt) -> Rule {
+    receipt.resolution.as_ref().unwrap().rule_applied
+}
+
+impl Table {
+    pub fn new(map: Json) -> Self {
+        let mut table = Self {
+            engine: Engine::new(MemoryStore::default()),
+            now: "2026-06-01T00:00:00Z".parse().unwrap(),
+            log: Vec::new(),
+            slow_arbiter: false,
+            pushed: BTreeMap::new(),
+            read_up_to: BTreeMap::new(),
+        };
+        table.call(Create { map: map.into() });
+        table
+    }
+
+    pub fn of(edges: &str) -> Self {
+        Self::new(graph(edges))
+    }
+
+    pub fn openclaw() -> Self {
+        Self::new(
+            serde_json::from_str(mwa_map::shipped("openclaw_agent_builder").unwrap()).unwrap(),
+        )
+    }
+
+    pub fn attempt<R: Request>(&mut self, request: R) -> Result<R::Answer, Problem> {
+        let answer = self.engine.call(request, self.now);
+        self.commit();
+        answer
+    }
+
+    #[track_caller]
+    pub fn call<R: Request>(&mut self, request: R) -> R::Answer {
+        self.attempt(request).unwrap()
+    }
+
+    /// The error of a request, which must log nothing.
+    #[track_caller]
+    pub fn refuse<R: Request>(&mut self, request: R) -> Problem {
+        let before = self.revision();
+        let problem = self.attempt(request).err().expect("it was accepted");
+        assert_eq!(self.revision(), before);
+        problem
+    }
+
+    fn commit(&mut self) {
+        loop {
+            let before = self.log.len();
+            while let Some(sealed) = self.engine.next_commit(self.now) {
+                assert!(sealed.bytes.len() <= limits::COMMIT_BYTES);
+                self.log.push(sealed.bytes);
+            }
+            if self.log.len() > before {
+                self.now = self.now.plus_ms(1);
+            }
+            let confirmed = self.engine.confirm().unwrap();
+            for (agent, notice) in confirmed.notices {
+                let pushed = self.pushed.entry(agent).or_default();
+                assert_eq!(notice.seq, pushed.len() as u64 + 1);
+                pushed.push(notice);
+            }
+            if self.slow_arbiter || confirmed.opened.is_empty() {
+                return;
+            }
+            for conflict in confirmed.opened {
+                self.engine.call(Judge { conflict, consult: false }, self.now).unwrap();
+            }
+        }
+    }
+
+    pub fn pass_ms(&mut self, span_ms: u64) {
+        self.now = self.now.plus_ms(span_ms);
+        self.commit();
+    }
+
+    pub fn last_commit(&self) -> &str {
+        str::from_utf8(self.log.last().unwrap()).unwrap()
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.engine.revision()
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.engine.is_settled()
+    }
+
+    pub fn open_conflicts(&self) -> Vec<Revision> {
+        self.engine.open_conflicts()
+    }
+
+    /// A write with further fields, and its receipt once the arbiter has had its turn.
+    #[track_caller]
+    pub fn send(
+        &mut self,
+        agent: &str,
+        node: &str,
+        value: impl Into<Json>,
+        extra: Json,
+    ) -> Receipt {
+        let write = with(json!({"agent": agent, "node": node, "value": value.into()}), extra);
+        let receipt = self.call(from::<Write>(write));
+        match receipt.status {
+            Status::Contested => self.receipt(receipt.revision),
+            _ => receipt,
+        }
+    }
+
+    #[track_caller]
+    pub fn write(&mut self, agent: &str, node: &str, value: impl Into<Json>) -> Receipt {
+        self.send(agent, node, value, json!({}))
+    }
+
+    #[track_caller]
+    pub fn claim_value(
+        &mut self,
+        agent: &str,
+        node: &str,
+        value: impl Into<Json>,
+        confidence: f64,
+    ) -> Receipt {
+        self.send(agent, node, value, json!({"confidence": confidence}))
+    }
+
+    /// Reads the node, then writes it.
+    #[track_caller]
+    pub fn update(&mut self, agent: &str, node: &str, value: impl Into<Json>) -> Receipt {
+        let based_on = self.based_on(&[node]);
+        self.send(agent, node, value, json!({"based_on": based_on}))
+    }
+
+    /// Reads the node, then retracts it.
+    pub fn retract(&mut self, agent: &str, node: &str, reason: &str) -> Receipt {
+        let based_on = self.based_on(&[node]);
+        self.call(from::<Retract>(
+            json!({"agent": agent, "node": node, "reason": reason, "based_on": based_on}),
+        ))
+    }
+
+    #[track_caller]
+    pub fn answer(&mut self, agent: &str, redo: &Redo, value: impl Into<Json>) -> Receipt {
+        self.send(agent, redo.node.as_str(), value, json!({"based_on": redo.based_on}))
+    }
+
+    pub fn resolve(&mut self, conflict: Revision, winner: Revision) -> Conflict {
+        self.call(Resolve { conflict, winner, reason: "I checked".into() })
+    }
+
+    pub fn based_on(&mut self, nodes: &[&str]) -> Json {
+        nodes
+            .iter()
+            .map(|&node| (node, self.fact(node).map_or(0, |fact| fact.revision.0)))
+            .collect()
+    }
+
+    pub fn receipt(&mut self, revision: Revision) -> Receipt {
+        self.call(GetReceipt { revision, wait_ms: None })
+    }
+
+    pub fn read(&mut self, node: &str, query: Json) -> Option<Fact> {
+        self.call(from::<GetFact>(with(json!({"node": node}), query))).fact
+    }
+
+    pub fn fact(&mut self, node: &str) -> Option<Fact> {
+        self.read(node, json!({}))
+    }
+
+    /// Null when the node is unset.
+    pub fn value(&mut self, node: &str) -> Json {
+        self.fact(node).map_or(Json::Null, |fact| fact.value.json().clone())
+    }
+
+    pub fn view(&mut self) -> WorldView {
+        self.call(GetWorld::default())
+    }
+
+    pub fn stale(&mut self) -> Vec<String> {
+        self.view()
+            .facts
+            .iter()
+            .filter(|(_, fact)| fact.stale)
+            .map(|(node, _)| node.to_string())
+            .collect()
+    }
+
+    pub fn history(&mut self, node: &str) -> Vec<EpisodeView> {
+        self.call(from::<GetHistory>(json!({"node": node}))).episodes
+    }
+
+    pub fn conflicts(&mut self) -> Vec<Conflict> {
+        self.call(GetConflicts::default()).conflicts
+    }
+
+    pub fn watches(&mut self, agent: &str, nodes: &[&str]) {
+        self.call(from::<Register>(json!({"agent": agent, "watches": nodes})));
+    }
+
+    pub fn produces(&mut self, agent: &str, nodes: &[&str]) {
+        self.call(from::<Register>(json!({"agent": agent, "produces": nodes})));
+    }
+
+    /// What the agent has been told since the last look.
+    pub fn news(&mut self, agent: &str) -> Vec<News> {
+        let pushed = self.pushed.get(agent).map_or(&[][..], Vec::as_slice);
+        let from = self.read_up_to.insert(agent.parse().unwrap(), pushed.len()).unwrap_or(0);
+        pushed[from..].iter().map(|notice| notice.news.clone()).collect()
+    }
+
+    pub fn redos(&mut self, agent: &str) -> Vec<Redo> {
+        let redo = |news| if let News::Redo(redo) = news { Some(redo) } else { None };
+        self.news(agent).into_iter().filter_map(redo).collect()
+    }
+
+    /// The one `redo` that the agent has been sent since the last look.
+    #[track_caller]
+    pub fn redo(&mut self, agent: &str) -> Redo {
+        let mut redos = self.redos(agent);
+        assert_eq!(redos.len(), 1, "{redos:?}");
+        redos.remove(0)
+    }
+
+    #[track_caller]
+    pub fn loss(&mut self, agent: &str) -> ConflictLost {
+        match self.news(agent).as_slice() {
+            [News::ConflictLost(loss)] => loss.clone(),
+            other => panic!("{agent} was told {other:?}"),
+        }
+    }
+
+    fn replayed(&self, mut engine: Engine<MemoryStore>, from: usize) -> Engine<MemoryStore> {
+        self.log[from..]
+            .iter()
+            .for_each(|bytes| engine.replay(Commit::parse(bytes).unwrap()).unwrap());
+        engine
+    }
+
+    /// Goes on from the log alone.
+    pub fn restart(&mut self) {
+        self.engine = self.replayed(Engine::new(MemoryStore::default()), 0);
+    }
+
+    fn check_replay(&mut self) {
+        let half = self.log.len() / 2;
+        let mut first_half = Engine::new(MemoryStore::default());
+        self.log[..half]
+            .iter()
+            .for_each(|bytes| first_half.replay(Commit::parse(bytes).unwrap()).unwrap());
+        // As after a crash: an old snapshot, and an index that is ahead of it.
+        let restored =
+            Engine::restore(self.engine.store().clone(), &first_half.snapshot()).unwrap();
+        for engine in [self.replayed(first_half, half), self.replayed(restored, half)] {
+            assert!(engine.snapshot() == self.engine.snapshot(), "replay gives another state");
+            assert!(engine.store() == self.engine.store(), "replay gives another index");
+        }
+        for (agent, pushed) in self.pushed.clone() {
+            let stored = self.call(from::<GetNotices>(json!({"agent": agent}))).notices;
+            assert!(
+                stored == pushed[..pushed.len().min(limits::DEFAULT_PAGE)],
+                "{agent} reads other notices than were pushed"
+            );
+        }
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.check_replay();
+        }
+    }
+}
