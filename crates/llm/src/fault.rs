@@ -1,0 +1,106 @@
+//! Why a request failed, in words that are safe to keep, and whether to try again.
+
+use std::{error::Error, time::Duration};
+
+use chrono::{DateTime, Utc};
+use genai::webc;
+use reqwest::{StatusCode, header::HeaderMap};
+use serde_json::Value;
+
+use crate::secret::Secret;
+
+const DETAIL_BYTES: usize = 400;
+/// No more of an error is searched for the key. It is far more than is kept.
+const SEARCHED_BYTES: usize = 16 * 1024;
+
+pub(crate) struct Fault {
+    pub kind: Kind,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// The provider did no work, and may next time.
+    Busy { retry_after: Option<Duration> },
+    /// The answer was lost. It may be billed all the same.
+    Lost,
+    /// The provider dislikes this request.
+    BadRequest,
+    /// The provider will refuse every request: a wrong key, model or address.
+    Refused,
+}
+
+impl Fault {
+    pub fn lost(detail: impl Into<String>) -> Self {
+        Self { kind: Kind::Lost, detail: detail.into() }
+    }
+
+    pub fn new(error: &genai::Error, key: &Secret) -> Self {
+        let Self { kind, detail } = Self::unhidden(error);
+        let mut detail = key.hide_in_error(&detail[..detail.floor_char_boundary(SEARCHED_BYTES)]);
+        detail.truncate(detail.floor_char_boundary(DETAIL_BYTES));
+        Self { kind, detail: detail.split_whitespace().collect::<Vec<_>>().join(" ") }
+    }
+
+    /// genai's own messages are avoided where they quote the prompt or the URL.
+    fn unhidden(error: &genai::Error) -> Self {
+        use genai::Error as Genai;
+        match error {
+            Genai::HttpError { status, body, headers, .. }
+            | Genai::WebModelCall {
+                webc_error: webc::Error::ResponseFailedStatus { status, body, headers },
+                ..
+            } => Self::of_status(*status, body, headers),
+            Genai::WebModelCall { webc_error: webc::Error::Reqwest(error), .. } => {
+                Self::of_transport(error)
+            }
+            Genai::WebModelCall { webc_error, .. } => Self::lost(webc_error.to_string()),
+            Genai::WebStream { error, cause, .. } => {
+                match (error.downcast_ref::<Genai>(), error.downcast_ref::<reqwest::Error>()) {
+                    (Some(error), _) => Self::unhidden(error),
+                    (_, Some(error)) => Self::of_transport(error),
+                    _ => Self::lost(cause),
+                }
+            }
+            Genai::ChatResponseGeneration { cause, .. } => {
+                Self::lost(format!("the answer is not in this provider's format: {cause}"))
+            }
+            other => Self::lost(other.to_string()),
+        }
+    }
+
+    fn of_status(status: StatusCode, body: &str, headers: &HeaderMap) -> Self {
+        let kind = match status.as_u16() {
+            408 | 409 | 429 | 500.. => Kind::Busy { retry_after: retry_after(headers) },
+            400 | 413 | 422 => Kind::BadRequest,
+            _ => Kind::Refused,
+        };
+        // Parsing also undoes any escapes, behind which an echoed key would not be found.
+        let message = serde_json::from_str::<Value>(body).map_or(body.to_owned(), |json| {
+            json["error"]["message"].as_str().map_or_else(|| json.to_string(), str::to_owned)
+        });
+        Self { kind, detail: format!("HTTP {}: {message}", status.as_u16()) }
+    }
+
+    fn of_transport(error: &reqwest::Error) -> Self {
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        let cause = causes.last().map_or("no cause is known".to_owned(), ToString::to_string);
+        if !error.is_connect() {
+            return Self::lost(format!("the connection broke: {cause}"));
+        }
+        let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
+        Self {
+            kind: Kind::Busy { retry_after: None },
+            detail: format!("cannot connect to {origin}: {cause}"),
+        }
+    }
+}
+
+/// The header gives seconds or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(reqwest::header::RETRY_AFTER)?.to_str().ok()?;
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => (DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).to_std().ok(),
+    }
+}
