@@ -7,4 +7,5 @@ mod failover;
 mod projection;
 mod serve;
 mod support;
+mod transports;
 mod workload;
