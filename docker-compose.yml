@@ -88,6 +88,21 @@ services:
       retries: 5
       start_period: 2m
 
+  # `docker compose --profile examples up` adds the agents of examples/openclaw_team.
+  examples:
+    profiles: [examples]
+    build: { context: ., dockerfile: examples/Dockerfile }
+    init: true
+    restart: unless-stopped
+    depends_on:
+      mwa: { condition: service_healthy, restart: true }
+    # On the server's own loopback address, the connection file holds as it does on a host.
+    network_mode: service:mwa
+    environment:
+      MWA_DATA: /data
+    volumes:
+      - mwa:/data:ro
+
 volumes:
   mwa:
   nats:

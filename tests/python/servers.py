@@ -1,5 +1,6 @@
 """Pytest fixtures that run the real `mwa up`. Servers are shared, so use a world of your own."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -23,6 +24,17 @@ def until(condition, deadline_s=DEADLINE_S):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return result
+
+
+async def eventually(condition):
+    """`until` for async tests. The condition may be async too."""
+    deadline = time.monotonic() + DEADLINE_S
+    while True:
+        result = condition()
+        if result := await result if asyncio.iscoroutine(result) else result:
+            return result
+        assert time.monotonic() < deadline, "the condition never came true"
+        await asyncio.sleep(0.02)
 
 
 def clean_environment():
@@ -81,11 +93,15 @@ class Server:
         self.request("PUT", f"/v1/worlds/{name}", harness_map)
         return name
 
-    def crash(self):
-        """Kills `mwa serve`. `mwa up` starts it again on the same port."""
+    def serving(self):
+        """The process of `mwa serve`."""
         children = psutil.Process(self._process.pid).children()
         (serving,) = [child for child in children if child.cmdline()[1:2] == ["serve"]]
-        serving.kill()
+        return serving
+
+    def crash(self):
+        """Kills `mwa serve`. `mwa up` starts it again on the same port."""
+        self.serving().kill()
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { CLAIM_TTL_MS, Lease } from "./claims.js";
 import { InvalidRequest, messageOf, Unavailable } from "./errors.js";
 import type { Registration } from "./listeners.js";
-import { covers, type Shape } from "./nodes.js";
+import { covers, type Shape, split } from "./nodes.js";
 import { valuesOf, view } from "./remote.js";
 import type { Session } from "./session.js";
 import type { Claim, Redo } from "./types.js";
@@ -140,7 +140,7 @@ async function make({ remote }: Session, producer: Producer, shape: Shape, work:
   }
   await remote.reads.holding(redo.node, work.claim.token, () =>
     remote.reads.step(Object.entries(redo.based_on), async (step) => {
-      const returned = await producer.make(redo);
+      const returned = await producer.make({ ...redo, key: split(redo.node)[1] });
       if (step.written.has(redo.node)) return;
       if (returned === undefined) throw new InvalidRequest("the producer returned nothing");
       const result = returned instanceof Result ? returned : new Result(returned);

@@ -96,6 +96,8 @@ export interface WorldUpdate {
 /** The node to produce, and what changed since its fact was made. */
 export interface Redo {
   node: string;
+  /** Which member of a family it is: `a.ts` for `review[a.ts]`. */
+  key?: string;
   inputs: Record<string, Json>;
   changed: { node: string; retracted: boolean; agent: string | null; reason: string | null }[];
   based_on: Record<string, number>;

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from .nodes import split
+
 Status = Literal["applied", "agreed", "rejected", "contested", "escalated_to_human"]
 
 
@@ -136,6 +138,11 @@ class Redo(Record):
     changed: list[InputChange]
     based_on: dict[str, int]
     omitted: list[str] = []
+
+    @property
+    def key(self) -> str | None:
+        """Which member of a family it is: `a.py` for `review[a.py]`."""
+        return split(self.node)[1]
 
 
 class ConflictLost(Record):

@@ -1,0 +1,131 @@
+"""`mwa.llm` against a scripted OpenAI-compatible server."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as LocalServer
+from pydantic import BaseModel
+
+from mwa import SetupError, WorldAgent
+from mwa.llm import LLMError, LLMProvider, Reply
+
+
+def says(content, **fields):
+    choice = {"message": {"role": "assistant", "content": content, **fields}}
+    usage = {"prompt_tokens": 7, "completion_tokens": 2}
+    return web.json_response({"choices": [choice], "usage": usage})
+
+
+@pytest.fixture
+async def vendor():
+    script = SimpleNamespace(replies=[], requests=[], keys=[])
+
+    async def complete(request):
+        script.requests.append(await request.json())
+        script.keys.append(request.headers["Authorization"])
+        return script.replies.pop(0)
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", complete)
+    async with LocalServer(app) as server:
+        script.url = str(server.make_url("/v1"))
+        script.llm = LLMProvider.ollama(model="small", base_url=script.url)
+        yield script
+
+
+async def test_chat_sends_the_configured_key_and_options_and_retries(vendor, monkeypatch):
+    monkeypatch.setenv("TEAM_KEY", "secret")
+    config = {"provider": "openrouter", "model": "m", "api_key_env": "TEAM_KEY", "temperature": 0}
+    agent = WorldAgent("a", llm=LLMProvider.from_config({**config, "base_url": vendor.url}))
+    vendor.replies += [web.Response(status=429, headers={"Retry-After": "0.01"}), says("hello")]
+    reply = await agent.llm.chat("hi")
+    assert (reply.text, reply.input_tokens, reply.output_tokens) == ("hello", 7, 2)
+    sent = {"model": "m", "temperature": 0, "messages": [{"role": "user", "content": "hi"}]}
+    assert (vendor.requests, vendor.keys) == ([sent] * 2, ["Bearer secret"] * 2)
+
+
+async def test_a_plain_call_blocks_and_borrows_no_other_vendors_key(vendor, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    vendor.replies.append(says("hello"))
+    assert await asyncio.to_thread(lambda: vendor.llm.chat("hi").text) == "hello"
+    assert "secret" not in vendor.keys[0]
+
+
+async def test_stream(vendor):
+    events = [json.dumps({"choices": [{"delta": {"content": piece}}]}) for piece in ("a", "b")]
+    text = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+    vendor.replies.append(web.Response(text=text, content_type="text/event-stream"))
+    assert [piece async for piece in vendor.llm.stream("hi")] == ["a", "b"]
+
+
+async def test_a_tool_call_goes_there_and_back(vendor):
+    def weather(city: str):
+        """Today's weather."""
+
+    function = {"name": "weather", "arguments": '{"city": "Hue"}'}
+    vendor.replies.append(
+        says(None, tool_calls=[{"id": "1", "type": "function", "function": function}])
+    )
+    vendor.replies.append(says("rain"))
+    reply = await vendor.llm.chat("hi", tools=[weather])
+    (call,) = reply.tool_calls
+    assert (call.name, call.arguments) == ("weather", {"city": "Hue"})
+    assert vendor.requests[0]["tools"][0]["function"]["parameters"]["required"] == ["city"]
+    await vendor.llm.chat([reply.message, call.result({"sky": "wet"})])
+    asked, answered = vendor.requests[1]["messages"]
+    assert asked["tool_calls"][0]["id"] == answered["tool_call_id"] == "1"
+
+
+class Pick(BaseModel):
+    number: int
+
+
+@pytest.mark.parametrize("bad", ["null", '{"number": ', json.dumps(Pick.model_json_schema())])
+async def test_structured_output_is_validated_and_asked_for_twice_at_most(vendor, bad):
+    vendor.replies += [says(bad), says('```json\n{"number": 3}\n```'), says(bad), says(bad)]
+    assert await vendor.llm.structured("pick", Pick) == Pick(number=3)
+    assert vendor.requests[0]["response_format"]["type"] == "json_schema"
+    with pytest.raises(LLMError, match="does not fit"):
+        await vendor.llm.structured("pick", Pick)
+
+
+async def test_errors_are_typed_and_hold_no_key(vendor):
+    llm = LLMProvider.openai(model="m", base_url=vendor.url, api_key="secret")
+    vendor.replies.append(web.json_response({"error": {"message": "bad key secret"}}, status=401))
+    with pytest.raises(LLMError, match=r"bad key \[key\]"):
+        await llm.chat("hi")
+    vendor.replies.append(web.json_response({"choices": []}))
+    with pytest.raises(LLMError, match="malformed"):
+        await llm.chat("hi")
+
+
+def test_a_bad_configuration_names_the_field(monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    for config, cause in [
+        ({"provider": "anthropic", "model": "m"}, "ANTHROPIC_API_KEY"),
+        ({"provider": "nobody", "model": "m"}, "`provider`"),
+        ({"provider": "ollama"}, "`model`"),
+    ]:
+        with pytest.raises(SetupError, match=cause):
+            LLMProvider.from_config(config)
+
+
+async def test_a_provider_of_ones_own_needs_only_chat():
+    class Fixed(LLMProvider):
+        async def chat(self, prompt, **options):
+            return Reply('{"number": 4}')
+
+    assert await Fixed().structured("pick", Pick) == Pick(number=4)
+    assert [piece async for piece in Fixed().stream("pick")] == ['{"number": 4}']
+
+
+def test_the_library_is_not_imported_before_it_is_needed():
+    code = (
+        "import sys, mwa.llm; mwa.llm.LLMProvider.ollama('m'); assert 'openai' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,84 @@
+"""Lost replies, a server that is killed, and agents that are."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+from servers import DEADLINE_S, eventually
+
+
+async def test_a_write_whose_reply_is_lost_happens_once(agent, server):
+    dropped = []
+
+    async def relay(reader, writer):
+        upstream, forward = await asyncio.open_connection("127.0.0.1", urlsplit(server.url).port)
+
+        async def requests():
+            while chunk := await reader.read(65536):
+                forward.write(chunk)
+
+        sending = asyncio.create_task(requests())
+        while chunk := await upstream.read(65536):
+            if len(dropped) < 2:
+                dropped.append(chunk)
+                break
+            writer.write(chunk)
+        sending.cancel()
+        writer.close()
+        forward.close()
+
+    proxy = await asyncio.start_server(relay, "127.0.0.1", 0)
+    url = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+    receipt = await agent("a", mwa_url=url, token=server.token).world.write("note", 1)
+    proxy.close()
+    assert (len(dropped), receipt.status) == (2, "applied")
+    assert len(await agent("b").world.history("note")) == 1
+
+
+async def test_a_crash_in_mid_stream_leaves_no_gap_and_no_repeat(private_server, join):
+    agent = join(private_server)
+    world, listener, heard = agent("writer", timeout=DEADLINE_S).world, agent("listener"), []
+    listener.on_world_update("source")(heard.append)
+    listener.produces("left")(lambda inputs: inputs["source"] * 2)
+    await listener.connect()
+
+    async def crash():
+        await eventually(lambda: len(heard) >= 20)
+        private_server.crash()
+        return len(heard)
+
+    crashing, sent = asyncio.create_task(crash()), []
+    while not crashing.done() or len(sent) < crashing.result() + 40:
+        sent.append(len(sent))
+        assert (await world.write("source", sent[-1])).status == "applied"
+    assert (await world.settled()).values["left"] == sent[-1] * 2
+    await eventually(lambda: len(heard) >= len(sent))
+    assert heard == sent == [episode.value for episode in await world.history("source")]
+
+
+STUCK = """
+import asyncio, time, mwa
+agent = mwa.WorldAgent("worker")
+
+@agent.produces("left", ttl=600)
+def never():
+    print("working", flush=True)
+    time.sleep(600)
+
+async def main():
+    await agent.start()
+"""
+
+
+@pytest.mark.parametrize("start", ["agent.start()", "asyncio.run(main())"])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_hands_work_back(agent, start, ending):
+    world = agent("writer").world
+    world.write("source", 1)
+    with subprocess.Popen([sys.executable, "-c", STUCK + start], stdout=subprocess.PIPE) as worker:
+        assert worker.stdout.readline() == b"working\n"
+        worker.send_signal(ending)
+    assert [entry.cause for entry in world.snapshot().waiting] == ["redo"]

@@ -1,0 +1,139 @@
+"""Runs every example, and the quickstarts from the built wheel and tarball outside the checkout."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import uuid
+
+import pytest
+from servers import DEADLINE_S, ROOT, until
+
+from mwa import WorldAgent
+
+EXAMPLES = ROOT / "examples"
+HEADLINES = "Five things to know about tides\nFive things to know about volcanoes\n"
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@contextlib.contextmanager
+def running(*command, **options):
+    with subprocess.Popen(command, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+def environment(server):
+    return {**server.environment, "MWA_WORLD": f"example-{uuid.uuid4().hex}"}
+
+
+@pytest.fixture
+def client(server, environment):
+    def make(name, harness_map=None):
+        world = environment["MWA_WORLD"]
+        return WorldAgent(name, harness_map, server.url, world=world, token=server.token).world
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def node_project(tmp_path_factory):
+    """A copy of `code_team`, with the SDK installed from its tarball."""
+    folder = tmp_path_factory.mktemp("node") / "code_team"
+    left_out = shutil.ignore_patterns("node_modules", "dist")
+    shutil.copytree(EXAMPLES / "code_team", folder, ignore=left_out)
+    pack = ["npm", "pack", "--silent", "--pack-destination", folder]
+    tarball = run(ROOT / "scripts/node", *pack, cwd=ROOT / "sdk/typescript").strip()
+    run("npm", "install", "--prefer-offline", "--no-audit", "--no-fund", f"./{tarball}", cwd=folder)
+    return folder
+
+
+def test_the_quickstart_from_the_wheel(tmp_path, environment):
+    run("uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT / "sdk/python")
+    run("uv", "venv", "--quiet", "--python", sys.executable, tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    run("uv", "pip", "install", "--quiet", "--python", python, *tmp_path.glob("*.whl"))
+    assert list(tmp_path.glob("venv/lib/*/site-packages/mwa/py.typed"))
+    script = shutil.copy(EXAMPLES / "quickstart/quickstart.py", tmp_path)
+    done = subprocess.run([python, script], cwd=tmp_path, env=environment, capture_output=True)
+    assert (done.stdout.decode(), done.stderr) == (HEADLINES, b"")
+
+
+def test_the_quickstart_from_the_tarball(node_project, environment):
+    script = shutil.copy(EXAMPLES / "quickstart/quickstart.mjs", node_project)
+    assert run("node", script, cwd=node_project, env=environment) == HEADLINES
+
+
+def test_openclaw_team_redoes_what_a_new_intent_affects(environment):
+    intents = ["answer questions", "answer questions and remember them"]
+    printed = run(sys.executable, EXAMPLES / "openclaw_team/team.py", *intents, env=environment)
+    first, second = (
+        dict(line.split(maxsplit=2)[1:] for line in part.splitlines())
+        for part in printed.strip().split("\n\n")
+    )
+    assert (len(first), first["deployment_target"]) == (14, "edge")
+    assert set(second) == {"user_intent", "memory_strategy", "deployment_target", "prompt_template"}
+    assert second["deployment_target"] == "cloud"
+
+
+def test_openclaw_team_serves_as_in_the_compose_profile(environment, client):
+    user = client("user", ROOT / "harness_maps/openclaw_agent_builder.json")
+    with running(sys.executable, EXAMPLES / "openclaw_team/team.py", env=environment):
+        user.write("user_intent", "research and compare laptops")
+        until(lambda: user.read("cost_budget") == "80 USD a month")
+
+
+def test_langgraph_branches_share_a_world(server):
+    printed = run(sys.executable, EXAMPLES / "langgraph/branches.py", env=server.environment)
+    assert printed.splitlines() == [
+        "Decision: ollama, because medical records must stay on site",
+        "Rivals: privacy=ollama, quality=anthropic",
+    ]
+
+
+@pytest.mark.parametrize("program", [(sys.executable, "thrifty.py"), ("node", "thrifty.mjs")])
+def test_the_arbiter_picks_the_lowest_offer(program, node_project, environment, client):
+    client("a", ROOT / "harness_maps/openclaw_agent_builder.json").write("cost_budget", 90)
+    script = shutil.copy(EXAMPLES / "arbiter" / program[1], node_project)
+    with running(program[0], script, env=environment, stdout=subprocess.PIPE) as arbiter:
+        assert arbiter.stdout.readline().startswith("Judging")
+        receipt = client("b").write("cost_budget", 40, wait=DEADLINE_S)
+    assert (receipt.fact.value, receipt.resolution.rule_applied) == (40, "plugin")
+
+
+def test_code_team_runs_only_the_tools_that_an_edit_needs(node_project, environment, client):
+    world, project = client("onlooker", node_project / "map.json"), node_project / "project"
+    run("npm", "run", "prestart", cwd=node_project)
+    log = node_project / "log"
+    environment["PATH"] = f"{node_project}/node_modules/.bin:{environment['PATH']}"
+
+    def after_edit(file, old, new):
+        """The tools that ran, and the verdict's problems."""
+        before, start = world.read("verdict"), len(log.read_text())
+        (project / "saving").write_text((project / file).read_text().replace(old, new))
+        (project / "saving").replace(project / file)
+        until(lambda: world.read("verdict") != before)
+        problems = world.settled().values["verdict"]["problems"]
+        lines = log.read_text()[start:].splitlines()
+        return sorted(line for line in lines if not line.startswith("{")), json.dumps(problems)
+
+    with log.open("a") as output:
+        options = {"cwd": node_project, "env": environment, "stdout": output}
+        with (
+            running("node", "dist/team.js", **options),
+            running(sys.executable, "team.py", "project", **options),
+        ):
+            until(lambda: world.read("verdict"))
+            assert world.settled().values["verdict"] == {"ready": True, "problems": []}
+            tools, problems = after_edit("label.ts", "): string", "): number")
+            assert tools == ["tsc"] and "TS2322" in problems
+            tools, problems = after_edit("prices.py", "sum(prices)", "sum(price)")
+            assert tools == ["pytest", "ruff prices.py"]
+            assert "Undefined name" in problems and "test_a_discount" in problems
