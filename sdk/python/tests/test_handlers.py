@@ -24,7 +24,8 @@ async def test_start_runs_until_stop(agent):
     assert await writer.world.read("left") == [1, "because", ["source"]]
 
 
-def test_a_script_without_await(agent):
+@pytest.mark.parametrize("finish", [lambda started: None, asyncio.run])
+def test_a_script_without_await(agent, finish):
     writer, copier = agent("writer"), agent("copier")
 
     @copier.on_world_update("note")
@@ -33,7 +34,7 @@ def test_a_script_without_await(agent):
         copier.stop()
 
     writer.world.transact({"note": 1, "extra": 2})
-    copier.start()
+    finish(copier.start())
     fact = writer.world.fact("copy")
     assert (fact.value, set(fact.inputs)) == (3, {"note", "extra"})
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import inspect
 import signal
-import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -15,7 +15,7 @@ from .arbiters import Arbiter
 from .connection import Connection, HarnessMap
 from .errors import SetupError
 from .listeners import Listener
-from .loops import hosted_operation
+from .loops import Finished, hosted_operation, wind_down
 from .nodes import normal
 from .producers import Producer
 from .session import Session, in_handler
@@ -187,8 +187,9 @@ class WorldAgent:
         main = threading.current_thread() is threading.main_thread()
         if main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             # Dying at once would leave claims to run out, which counts as a failure.
-            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        return self._run()
+            signal.signal(signal.SIGTERM, _terminate)
+        started: Coroutine[Any, Any, None] | None = self._run()
+        return started or Finished()
 
     def run(self) -> None:
         """`start`, typed for a script without `await`."""
@@ -228,8 +229,14 @@ class WorldAgent:
         _outside_a_loop(self.stop())
 
 
+def _terminate(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    wind_down()
+    signal.raise_signal(number)
+
+
 def _outside_a_loop(result: Coroutine[Any, Any, None] | None) -> None:
-    if result is not None:
+    if inspect.iscoroutine(result):
         result.close()
         raise SetupError("an event loop is running here: use `async with agent` or `await`")
 

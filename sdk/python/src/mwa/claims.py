@@ -60,20 +60,25 @@ class Lease:
             self._finished.set_result(None)
 
     async def _keep(self, token: int, ttl: float, ended: "asyncio.Future[Any]") -> None:
-        call = self._connection.call
         try:
             while not (await asyncio.wait([ended], timeout=ttl / 3))[0]:
                 with contextlib.suppress(Unavailable):
-                    await call("renew", token=token, retry_s=ttl / 3, **self._terms)
+                    await self._connection.call(
+                        "renew", token=token, retry_s=ttl / 3, **self._terms
+                    )
+            await self._release(token)
         except MwaError as error:
             self.lost = True
             log.info("claim %d is no longer held: %s", token, error)
-        finally:
-            if not (self.lost or self.spent):
-                with contextlib.suppress(MwaError):  # Then it runs out by itself.
-                    await call(
-                        "release", agent=self._terms["agent"], token=token, retry_s=_RELEASE_S
-                    )
+        except asyncio.CancelledError:  # The process is ending, perhaps in mid-release.
+            await self._release(token)
+            raise
+
+    async def _release(self, token: int) -> None:
+        if not self.spent:
+            agent = self._terms["agent"]
+            with contextlib.suppress(MwaError):  # Then it runs out by itself.
+                await self._connection.call("release", agent=agent, token=token, retry_s=_RELEASE_S)
 
 
 class Hold:

@@ -12,7 +12,7 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
@@ -31,13 +31,12 @@ class Background:
     def __init__(self, name: str) -> None:
         self._name = name
         self._forget()
-        atexit.register(self._wind_down)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
 
     def _forget(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._starting = threading.Lock()
+        self._starting = threading.RLock()  # A signal handler may interrupt its holder.
         self.closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
 
     def is_current(self) -> bool:
@@ -53,7 +52,7 @@ class Background:
                 ).start()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def _wind_down(self) -> None:
+    def wind_down(self) -> None:
         """Gives tasks a moment to clean up, which is what releases claims at exit."""
 
         async def cancel_all() -> None:
@@ -71,9 +70,34 @@ class Background:
             finished.wait(_EXIT_GRACE_S + 1)
 
 
-# Exit hooks run in reverse, and handlers need the network while they end.
 network = Background("mwa-network")
 _script = Background("mwa-handlers")
+
+
+@atexit.register
+def wind_down() -> None:
+    """Handlers go first, because they need the network while they end."""
+    _script.wind_down()
+    network.wind_down()
+
+
+class Finished(Coroutine[Any, Any, None]):
+    """Stands for a call that has blocked and ended, so that `asyncio.run(call())` is no error.
+
+    Unlike a real coroutine, it does not complain if nobody awaits it.
+    """
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+    def send(self, value: Any) -> Any:
+        raise StopIteration
+
+    def throw(self, *error: Any) -> Any:
+        raise error[0]
+
+    def close(self) -> None:
+        pass
 
 
 class Blocking:

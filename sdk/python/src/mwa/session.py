@@ -16,6 +16,9 @@ from .world import Remote
 
 _REASON_CHARACTERS = 2000
 
+_supervisors: set["asyncio.Task[None]"] = set()
+"""An event loop holds its tasks only weakly, and an agent runs even if nobody keeps it."""
+
 in_handler: ContextVar[bool] = ContextVar("mwa_in_handler", default=False)
 
 
@@ -40,7 +43,9 @@ class Session:
         self._loops: set[asyncio.Task[Any]] = set()
         self._runs: set[asyncio.Task[Any]] = set()
         self._polls: dict[int, asyncio.Task[list[Any]]] = {}
-        self._supervisor = asyncio.create_task(self._supervise())
+        supervisor = asyncio.create_task(self._supervise())
+        _supervisors.add(supervisor)
+        supervisor.add_done_callback(_supervisors.discard)
 
     def stop(self, grace: float) -> None:
         with contextlib.suppress(InvalidStateError):
