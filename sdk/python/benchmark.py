@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from mwa import WorldAgent
 from mwa.discovery import find_server
 
-ROUNDS, WARM_UP = 2000, 200
+ROUNDS, WARM_UP = 1000, 100
 NODES = {name: {"impact": "low"} for name in ("raw", "awaited", "blocking")}
 
 server = find_server(None, None, "connection.json")

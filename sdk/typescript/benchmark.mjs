@@ -9,7 +9,7 @@ import { json } from "node:stream/consumers";
 import { findServer } from "./dist/discovery.js";
 import { WorldAgent } from "./dist/index.js";
 
-const [ROUNDS, WARM_UP] = [2000, 200];
+const [ROUNDS, WARM_UP] = [1000, 100];
 const { url, token } = findServer({}, "connection.json");
 const harnessMap = { nodes: { raw: { impact: "low" }, sdk: { impact: "low" } } };
 const { world } = new WorldAgent({ name: "bench", harnessMap, world: "sdk-benchmark-node" });

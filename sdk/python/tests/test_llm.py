@@ -32,6 +32,7 @@ async def vendor():
 
     app = web.Application()
     app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_post("/v1/responses", complete)
     async with LocalServer(app) as server:
         script.url = str(server.make_url("/v1"))
         script.llm = LLMProvider.ollama(model="small", base_url=script.url)
@@ -79,6 +80,14 @@ async def test_a_tool_call_goes_there_and_back(vendor):
     await vendor.llm.chat([reply.message, call.result({"sky": "wet"})])
     asked, answered = vendor.requests[1]["messages"]
     assert asked["tool_calls"][0]["id"] == answered["tool_call_id"] == "1"
+
+
+async def test_perplexity_is_asked_in_the_responses_format(vendor):
+    llm = LLMProvider.perplexity(model="perplexity/sonar", base_url=vendor.url)
+    output = [{"type": "message", "content": [{"type": "output_text", "text": "hello"}]}]
+    vendor.replies.append(web.json_response({"status": "completed", "output": output}))
+    assert [piece async for piece in llm.stream("hi")] == ["hello"]
+    assert vendor.requests[0]["input"] == [{"role": "user", "content": "hi"}]
 
 
 class Pick(BaseModel):

@@ -62,6 +62,8 @@ class Vendor:
     """Where its key usually is. Local servers need none."""
     json_mode: str | None = "json_schema"
     """The strictest `response_format` that it takes."""
+    responses_only: bool = False
+    """It has the Responses API, and no chat completions."""
 
     def __call__(
         self,
@@ -82,7 +84,8 @@ class Vendor:
         if not key and (api_key_env or (variable and not base_url)):
             raise SetupError(f"set {variable} to the provider's API key")
         client = {"base_url": url, "timeout": timeout, "max_retries": max_retries}
-        return _Compatible(client, key, {"model": model, **options}, self.json_mode)
+        kind = _Responses if self.responses_only else _Compatible
+        return kind(client, key, {"model": model, **options}, self.json_mode)
 
 
 class LLMProvider(ABC):
@@ -102,7 +105,7 @@ class LLMProvider(ABC):
     openai = Vendor("https://api.openai.com/v1", "OPENAI_API_KEY")
     openai_compatible = Vendor(None)
     openrouter = Vendor("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY")
-    perplexity = Vendor("https://api.perplexity.ai", "PERPLEXITY_API_KEY")
+    perplexity = Vendor("https://api.perplexity.ai/v1", "PERPLEXITY_API_KEY", None, True)
     tgi = Vendor("http://localhost:3000/v1", None, None)
     together = Vendor("https://api.together.xyz/v1", "TOGETHER_API_KEY")
     vllm = Vendor("http://localhost:8000/v1")
@@ -161,15 +164,18 @@ class _Compatible(LLMProvider):
             import openai
         except ImportError:
             raise SetupError("models need the SDK's extra `llm`; install it with [llm]") from None
-        request: dict[str, Any] = {**self._options, **options, "messages": _messages(prompt)}
+        request = {**self._options, **options}
         try:
             # Without a key of ours, the client would send OPENAI_API_KEY to whatever the URL is.
             # A client serves one event loop, so none is kept.
             async with openai.AsyncOpenAI(api_key=self._key or "none", **self._client) as client:
-                yield await client.chat.completions.create(**request)
+                yield await self._send(client, _messages(prompt), request)
         except openai.OpenAIError as error:
             cause = str(error).replace(self._key, "[key]") if self._key else str(error)
             raise LLMError(f"{request['model']}: {cause}") from None
+
+    async def _send(self, client: Any, messages: list[Message], request: dict[str, Any]) -> Any:
+        return await client.chat.completions.create(messages=messages, **request)
 
     @hosted_operation
     async def chat(self, /, prompt: Prompt, *, tools: Sequence[Tool] = (), **options: Any) -> Reply:
@@ -193,6 +199,24 @@ class _Compatible(LLMProvider):
             wanted["json_schema"] = {"name": "answer", "schema": schema}
         # Vendors that enforce a format take only an object at the top.
         return {"response_format": wanted} if self._json_mode and "properties" in schema else {}
+
+
+class _Responses(_Compatible):
+    async def _send(self, client: Any, messages: list[Message], request: dict[str, Any]) -> Any:
+        return await client.responses.create(input=messages, **request)
+
+    @hosted_operation
+    async def chat(self, /, prompt: Prompt, *, tools: Sequence[Tool] = (), **options: Any) -> Reply:
+        if tools:
+            raise SetupError("this provider takes no tools here; reach it through `openrouter`")
+        async with self._completion(prompt, options) as response:
+            if response.error:
+                raise LLMError(f"the model failed: {response.error.message}")
+            text, usage = response.output_text, response.usage
+            counts = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
+            return Reply(text, [], *counts, response.status, {"role": "assistant", "content": text})
+
+    stream = LLMProvider.stream
 
 
 def _messages(prompt: Prompt) -> list[Message]:
