@@ -13,3 +13,25 @@ def test_the_typescript_sdk(private_server):
         env={**private_server.environment, **serving},
         check=True,
     )
+
+
+CONTEXT = """
+import assert from "node:assert/strict";
+import { WorldAgent } from "./dist/index.js";
+
+const { world } = new WorldAgent({ name: "a" });
+await world.transact({ user_intent: "sort mail", llm_provider: "one", cost_budget: 5 });
+await world.step(async () => {
+  assert.match(await world.contextText({ node: "llm_provider" }), /sort mail/);
+  const { fact } = await world.write("testing_strategy", "samples");
+  assert.deepEqual(Object.keys(fact.inputs).sort(), ["llm_provider", "user_intent"]);
+});
+"""
+
+
+def test_context_counts_the_focus_and_upstream_as_read(graph_server):
+    sdk = ROOT / "sdk/typescript"
+    subprocess.run([ROOT / "scripts/node", "tsc"], cwd=sdk, check=True)
+    environment = {**graph_server.environment, "MWA_WORLD": graph_server.create_world()}
+    command = ["node", "--input-type=module", "--eval", CONTEXT]
+    subprocess.run(command, cwd=sdk, env=environment, check=True)

@@ -213,8 +213,13 @@ class _Responses(_Compatible):
             if response.error:
                 raise LLMError(f"the model failed: {response.error.message}")
             text, usage = response.output_text, response.usage
-            counts = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
-            return Reply(text, [], *counts, response.status, {"role": "assistant", "content": text})
+            return Reply(
+                text=text,
+                input_tokens=usage.input_tokens if usage else 0,
+                output_tokens=usage.output_tokens if usage else 0,
+                finish_reason=response.status,
+                message={"role": "assistant", "content": text},
+            )
 
     stream = LLMProvider.stream
 
