@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use mwa_protocol::WorldName;
-use neo4rs::{BoltType, ConfigBuilder, Query, Row, Txn};
+use neo4rs::{BoltType, Config, ConfigBuilder, Query, Row, Txn};
 use serde::de::DeserializeOwned;
 
 use crate::Error;
@@ -35,7 +35,8 @@ const INDEXES: [(&str, &str); 9] = [
 ];
 
 pub(crate) struct Database {
-    pool: neo4rs::Graph,
+    config: Config,
+    pool: parking_lot::Mutex<neo4rs::Graph>,
     /// Many worlds start at once, and Neo4j deadlocks when they all create the same index.
     creating: tokio::sync::Mutex<()>,
 }
@@ -44,17 +45,19 @@ impl Database {
     pub(crate) fn new(uri: &str, user: &str, password: &str) -> Result<Self, Error> {
         let config = ConfigBuilder::new().uri(uri).user(user).password(password);
         let config = config.connection_timeout(REPLY_TIMEOUT).fetch_size(500).build()?;
-        Ok(Self { pool: neo4rs::Graph::connect(config)?, creating: Default::default() })
+        let pool = neo4rs::Graph::connect(config.clone())?.into();
+        Ok(Self { config, pool, creating: Default::default() })
     }
 
     /// Everything runs in an explicit transaction, because the driver repeats other statements.
-    async fn connect(&self) -> Result<Txn, Error> {
-        let begun = tokio::time::timeout(BEGIN_TIMEOUT, self.pool.start_txn()).await;
-        Ok(begun.map_err(|_| Error::Timeout)??)
-    }
-
-    pub(crate) async fn begin<'a>(&self, world: &'a WorldName) -> Result<Transaction<'a>, Error> {
-        Ok(Transaction { inner: self.connect().await?, world })
+    pub(crate) async fn begin<'a>(
+        &'a self,
+        world: &'a WorldName,
+    ) -> Result<Transaction<'a>, Error> {
+        let pool = self.pool.lock().clone();
+        let begun = tokio::time::timeout(BEGIN_TIMEOUT, pool.start_txn()).await;
+        let inner = begun.map_err(|_| Error::Timeout)??;
+        Ok(Transaction { inner, world, unfinished: Unfinished(self) })
     }
 
     /// Asks Neo4j each time, since it may have been wiped since the last.
@@ -65,7 +68,7 @@ impl Database {
                 for (name, statement) in self.missing_indexes(world).await? {
                     let wait = Query::from(cypher!("schema/await")).param("name", name);
                     for query in [statement.into(), wait] {
-                        let mut transaction = self.connect().await?;
+                        let mut transaction = self.begin(world).await?;
                         transaction.run(query).await?;
                         transaction.commit().await?;
                     }
@@ -92,11 +95,23 @@ impl Database {
     }
 }
 
-/// Gives every statement `$world`. End it explicitly: one that is only dropped keeps its locks
-/// until its connection is next used.
+/// Gives every statement `$world`. Dropping it rolls it back.
 pub(crate) struct Transaction<'a> {
     inner: Txn,
-    pub(crate) world: &'a WorldName,
+    world: &'a WorldName,
+    unfinished: Unfinished<'a>,
+}
+
+/// The driver puts a dropped transaction's connection back in its pool, locks and all. Replacing
+/// the pool closes that connection, and Neo4j then rolls back.
+struct Unfinished<'a>(&'a Database);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Ok(fresh) = neo4rs::Graph::connect(self.0.config.clone()) {
+            *self.0.pool.lock() = fresh;
+        }
+    }
 }
 
 impl Transaction<'_> {
@@ -106,12 +121,10 @@ impl Transaction<'_> {
         mut visit: impl FnMut(Row) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut rows = self.inner.execute(query.into().param("world", self.world.as_str())).await?;
-        // The rows are read to their end in any case, so that a rollback can follow.
-        let mut outcome = Ok(());
         while let Some(row) = rows.next(self.inner.handle()).await? {
-            outcome = outcome.and_then(|()| visit(row));
+            visit(row)?;
         }
-        outcome
+        Ok(())
     }
 
     pub(crate) async fn all<T: DeserializeOwned>(
@@ -140,21 +153,9 @@ impl Transaction<'_> {
     }
 
     pub(crate) async fn commit(self) -> Result<(), Error> {
-        Ok(self.inner.commit().await?)
-    }
-
-    /// An error is of no interest: Neo4j rolls back by itself when a statement or a connection fails.
-    pub(crate) async fn roll_back(self) {
-        let _ = self.inner.rollback().await;
-    }
-
-    /// Commits after a success, and rolls back after a failure.
-    pub(crate) async fn finish<T>(self, outcome: Result<T, Error>) -> Result<T, Error> {
-        match outcome {
-            Ok(_) => self.commit().await?,
-            Err(_) => self.roll_back().await,
-        }
-        outcome
+        self.inner.commit().await?;
+        std::mem::forget(self.unfinished);
+        Ok(())
     }
 }
 

@@ -106,20 +106,18 @@ impl Graph {
         }
         let to = Position { sequence, revision };
         let mut transaction = self.database.begin(world).await?;
-        let outcome = async {
-            let marker: Marker = transaction.one(cypher!("project/lock")).await?;
-            if marker.position(log)? != from {
-                return Err(Error::Moved);
-            }
-            let mut model = load::load(&mut transaction, from.revision, events).await?;
-            events.iter().try_for_each(|event| fold::apply(&mut model, world, event))?;
-            for statement in store::statements(&model) {
-                transaction.run(statement).await?;
-            }
-            transaction.run(mark(SCHEMA, log, to)).await
-        };
-        let outcome = outcome.await;
-        transaction.finish(outcome.map(|()| to)).await
+        let marker: Marker = transaction.one(cypher!("project/lock")).await?;
+        if marker.position(log)? != from {
+            return Err(Error::Moved);
+        }
+        let mut model = load::load(&mut transaction, from.revision, events).await?;
+        events.iter().try_for_each(|event| fold::apply(&mut model, world, event))?;
+        for statement in store::statements(&model) {
+            transaction.run(statement).await?;
+        }
+        transaction.run(mark(SCHEMA, log, to)).await?;
+        transaction.commit().await?;
+        Ok(to)
     }
 
     /// For each watched node, by declared name, the declared nodes whose changes reach it. They
@@ -150,8 +148,9 @@ impl Graph {
         transaction.commit().await?;
         loop {
             let mut transaction = self.database.begin(world).await?;
-            let outcome = clear_some(&mut transaction).await;
-            if transaction.finish(outcome).await? == 0 {
+            let deleted = clear_some(&mut transaction).await?;
+            transaction.commit().await?;
+            if deleted == 0 {
                 return Ok(());
             }
         }
@@ -163,8 +162,9 @@ impl Graph {
         query: impl Into<Query>,
     ) -> Result<Vec<T>, Error> {
         let mut transaction = self.database.begin(world).await?;
-        let outcome = transaction.all(query).await;
-        transaction.finish(outcome).await
+        let rows = transaction.all(query).await?;
+        transaction.commit().await?;
+        Ok(rows)
     }
 }
 

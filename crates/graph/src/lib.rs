@@ -5,6 +5,7 @@
 //! compares. Every statement is a file under `cypher/`.
 
 mod audit;
+mod context;
 mod database;
 mod error;
 mod fold;
@@ -17,6 +18,7 @@ mod source;
 mod store;
 
 pub use audit::audit;
+pub use context::{context, context_text};
 pub use error::Error;
 pub use graph::{Graph, Position, browser_query};
 pub use source::Source;

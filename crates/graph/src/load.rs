@@ -1,5 +1,4 @@
 //! Fetches the part of the stored graph that folding a batch will read, each part by an index.
-//! A batch of ordinary writes to plain nodes needs nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,16 +9,16 @@ use neo4rs::{BoltType, Query, Row};
 
 use crate::Error;
 use crate::database::{Transaction, cypher, with_rows};
-use crate::fold::LINKED_MEMBERS;
-use crate::model::{Element, Link, Model, Relation, State, Vertex};
+use crate::model::{Element, LINKED_MEMBERS, Link, Model, Relation, State, Vertex};
 use crate::property::{Properties, Property};
 
 #[derive(Default)]
 struct Needs {
-    /// The map changes, which may touch every node and registration.
+    /// The map changes, which may touch every node, registration and standing fact.
     structure: bool,
     agents: BTreeSet<AgentName>,
-    members: BTreeSet<NodeName>,
+    /// Members, which may be new, and the nodes of conflicts.
+    nodes: BTreeSet<NodeName>,
     /// Each input and the revisions at which it was read. Only the graph knows which are families.
     inputs: BTreeMap<NodeName, BTreeSet<Revision>>,
     refreshed: BTreeSet<FactRef>,
@@ -51,12 +50,12 @@ impl Needs {
 
     fn note_node(&mut self, node: &NodeName) {
         if node.split().1.is_some() {
-            self.members.insert(node.clone());
+            self.nodes.insert(node.clone());
         }
     }
 
     fn note_inputs(&mut self, inputs: &[Input]) {
-        for input in inputs.iter().filter(|input| input.node.split().1.is_none()) {
+        for input in inputs {
             self.inputs.entry(input.node.clone()).or_default().insert(input.revision);
         }
     }
@@ -74,13 +73,17 @@ impl Needs {
             Outcome::Agreed { fact, refreshes: true } => {
                 self.refreshed.insert(FactRef { node: node.clone(), revision: fact });
             }
-            Outcome::Contested { conflict, .. } => self.conflicts.extend([conflict]),
+            Outcome::Contested { conflict, .. } => {
+                self.conflicts.insert(conflict);
+                self.nodes.insert(node.clone());
+            }
             _ => {}
         }
     }
 
     fn note_verdict(&mut self, verdict: &Verdict, time: Time) {
         self.conflicts.insert(verdict.conflict);
+        self.nodes.insert(verdict.node.clone());
         self.conflicts.extend(&verdict.effects.voided);
         if let Some(inputs) = &verdict.inputs {
             self.note_inputs(inputs);
@@ -141,11 +144,12 @@ impl Loader<'_, '_> {
             self.vertices(Some(cypher!("read/all_nodes").into())).await?;
             return self.links(Some(cypher!("read/structure").into())).await;
         }
-        let names = needs.members.iter().chain(needs.inputs.keys());
+        let bare_inputs = needs.inputs.keys().filter(|input| input.split().1.is_none());
+        let names = needs.nodes.iter().chain(bare_inputs);
         let bases: BTreeSet<_> = names.map(|name| name.split().0).collect();
         self.vertices(with_rows(cypher!("read/families"), bases)).await?;
-        let members = needs.members.iter().map(NodeName::as_str);
-        self.vertices(with_rows(cypher!("read/nodes"), members)).await?;
+        let nodes = needs.nodes.iter().map(NodeName::as_str);
+        self.vertices(with_rows(cypher!("read/nodes"), nodes)).await?;
         let gathered =
             needs.inputs.keys().filter(|input| self.model.families.contains_key(input.as_str()));
         let prefixes = gathered.map(|base| format!("{base}["));
@@ -159,7 +163,10 @@ impl Loader<'_, '_> {
     async fn facts(&mut self, needs: &Needs) -> Result<(), Error> {
         // A fact that stands now may be closed and then cut within this batch.
         let mut wanted: BTreeSet<_> = needs.cuts.iter().map(|cut| (&cut.0, self.stored)).collect();
+        let mut read = BTreeSet::new();
         for (input, revisions) in &needs.inputs {
+            let set = revisions.range(Revision(1)..);
+            read.extend(set.map(|&revision| FactRef { node: input.clone(), revision }));
             let revisions = revisions.iter().map(|&at| at.min(self.stored)).dedup();
             let members = self.model.linked_members(input.as_str());
             wanted.extend(members.into_iter().cartesian_product(revisions));
@@ -167,10 +174,15 @@ impl Loader<'_, '_> {
         let on = |node: &NodeName| Properties::default().with("node", node);
         let wanted = wanted.into_iter().map(|(node, at)| on(node).with("at", at));
         self.vertices(with_rows(cypher!("read/facts_at"), wanted)).await?;
+        self.vertices(with_rows(cypher!("read/facts"), self.keys(&read))).await?;
         let cuts = needs.cuts.iter();
         let spans = cuts.map(|cut| on(&cut.0).with("after", cut.1).with("until", cut.2));
         self.vertices(with_rows(cypher!("read/windows"), spans)).await?;
-        self.links(with_rows(cypher!("read/inputs"), self.keys(&needs.refreshed))).await
+        let mut refreshed = needs.refreshed.clone();
+        if needs.structure {
+            refreshed.extend(self.model.standing());
+        }
+        self.links(with_rows(cypher!("read/inputs"), self.keys(&refreshed))).await
     }
 
     fn keys(&self, facts: &BTreeSet<FactRef>) -> Vec<Properties> {

@@ -6,10 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use itertools::Itertools;
 use mwa_protocol::{AgentName, NodeName, Revision, Time, event::FactRef};
 use serde::{Deserialize, Serialize};
 
 use crate::property::Properties;
+
+/// A fact that reads a family with more members than this is linked to the family alone. Otherwise
+/// a summary of a thousand files would add a thousand relationships each time it is redone.
+pub(crate) const LINKED_MEMBERS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Vertex {
@@ -149,6 +154,32 @@ impl Model {
             element.state = State::Changed;
         }
         &mut element.properties
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (&NodeName, &Properties)> {
+        // Nodes sort before all other vertices.
+        self.vertices.iter().map_while(|(vertex, element)| match vertex {
+            Vertex::Node(name) => Some((name, &element.properties)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn standing(&self) -> impl Iterator<Item = FactRef> {
+        self.nodes().filter_map(|(node, properties)| {
+            Some(FactRef { node: node.clone(), revision: properties.revision("revision")? })
+        })
+    }
+
+    /// A family's own node and all members that it ever had, or none if they are too many.
+    pub(crate) fn linked_members(&self, base: &str) -> Vec<&NodeName> {
+        let Ok(prefix) = NodeName::new(&format!("{base}[")) else { return Vec::new() };
+        let from_prefix = self.vertices.range(Vertex::Node(prefix.clone())..);
+        let members = from_prefix.map_while(|(vertex, _)| match vertex {
+            Vertex::Node(name) if name.as_str().starts_with(prefix.as_str()) => Some(name),
+            _ => None,
+        });
+        let members = members.take(LINKED_MEMBERS + 2).collect_vec();
+        if members.len() > LINKED_MEMBERS + 1 { Vec::new() } else { members }
     }
 
     /// The facts on a node that the model has, by revision.

@@ -10,6 +10,7 @@ use unicode_normalization::UnicodeNormalization;
 
 /// How much of a text or a value is indexed.
 const INDEXED_BYTES: usize = 16 * 1024;
+const QUESTION_WORDS: usize = 64;
 
 pub(crate) fn words(text: &str) -> String {
     let text = text[..text.floor_char_boundary(INDEXED_BYTES)].nfc().collect::<String>();
@@ -37,4 +38,16 @@ pub(crate) fn value_words(value: &Value) -> String {
 /// One term for a world. Its name would be split and stemmed, and digits are not.
 pub(crate) fn world_term(world: &WorldName) -> String {
     xxhash_rust::xxh3::xxh3_64(world.as_str().as_bytes()).to_string()
+}
+
+/// The Lucene query for a question, if it has any words.
+pub(crate) fn query(world: &WorldName, question: &str) -> Option<String> {
+    let terms = words(question).split_whitespace().unique().take(QUESTION_WORDS).join(" ");
+    (!terms.is_empty()).then(|| {
+        format!(
+            "+search_world:{}^0 +(search_name:({terms})^2 search_description:({terms}) \
+             search_value:({terms}))",
+            world_term(world)
+        )
+    })
 }

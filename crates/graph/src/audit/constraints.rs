@@ -23,11 +23,7 @@ impl Standing {
         let touched: Vec<&NodeName> = match &event.body {
             Body::Created { map } | Body::MapChanged { map, .. } => {
                 *self = Self { map: HarnessMap::from_document(map).ok(), ..Self::default() };
-                let nodes = model.vertices.keys().map_while(|vertex| match vertex {
-                    Vertex::Node(node) => Some(node),
-                    _ => None,
-                });
-                nodes.collect()
+                model.nodes().map(|(node, _)| node).collect()
             }
             Body::Written(it) => {
                 let retracted = it.effects.retracted.iter().map(|clash| &clash.node);

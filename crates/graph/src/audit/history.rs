@@ -64,8 +64,7 @@ pub(super) fn check_conflicts(model: &Model, findings: &mut Findings) {
 
 pub(super) fn check_windows(model: &Model, findings: &mut Findings) {
     let never = Time::from_micros(i64::MAX);
-    for vertex in model.vertices.keys() {
-        let Vertex::Node(node) = vertex else { break };
+    for (node, _) in model.nodes() {
         let windows = model.facts_on(node).filter_map(|(vertex, fact)| {
             Some((fact.time("valid_from")?, fact.time("valid_to").unwrap_or(never), vertex))
         });

@@ -4,10 +4,13 @@ mod compare;
 mod constraints;
 mod history;
 
+use std::time::Duration;
+
 use mwa_protocol::event::Event;
 use mwa_protocol::{
     Audit, AuditCheck, Code, Finding, GetLog, GetSummary, Problem, Revision, Time, WorldName,
 };
+use tokio::time::{Instant, sleep};
 
 use self::constraints::Standing;
 use crate::database::{Transaction, cypher};
@@ -18,14 +21,19 @@ use crate::{Graph, Source, fold};
 /// An audit keeps the whole graph in memory.
 const MOST_EVENTS: u64 = 500_000;
 const PAGE_EVENTS: u64 = 1000;
+const POLL_EVERY: Duration = Duration::from_millis(100);
 const LISTED_FINDINGS: u64 = 100;
 
-/// Audits a live world up to its present revision. A graph that lags is compared as far as it has
-/// come, and its projector waits during the comparison. Writes go on.
+/// Audits a live world up to its present revision. Writes go on, and the projector waits during
+/// the comparison.
+///
+/// A graph that lags is given `patience` to catch up, and is then compared as far as it has come.
+/// If it has not moved at all in that time, that is a finding.
 pub async fn audit(
     source: &impl Source,
     graph: Option<&Graph>,
     world: &WorldName,
+    patience: Duration,
 ) -> Result<Audit, Problem> {
     let end = source.call(GetSummary {}).await?.revision;
     if end.0 > MOST_EVENTS {
@@ -37,12 +45,20 @@ pub async fn audit(
     }
     let mut auditor = Auditor::new(world);
     if let Some(graph) = graph {
+        let first = graph.marker(world).await?.revision();
+        let (mut projected, deadline) = (first, Instant::now() + patience);
+        while projected < end && Instant::now() < deadline {
+            sleep(POLL_EVERY).await;
+            projected = graph.marker(world).await?.revision();
+        }
+        if projected < end && projected == first {
+            let detail =
+                format!("the graph stays at revision {projected} of {end}; `mwa status` says why");
+            auditor.findings.add(AuditCheck::Graph, detail);
+        }
         // Most of the log is read before the lock is taken.
-        auditor.read(source, graph.marker(world).await?.revision()).await?;
-        let mut transaction = graph.database.begin(world).await?;
-        let outcome = auditor.compare(source, &mut transaction).await;
-        transaction.roll_back().await;
-        outcome?;
+        auditor.read(source, projected).await?;
+        auditor.compare(source, &mut graph.database.begin(world).await?).await?;
     }
     auditor.read(source, end).await?;
     history::check_windows(&auditor.model, &mut auditor.findings);

@@ -90,7 +90,6 @@ impl Fold<'_> {
             return;
         }
         self.open_conflict(&verdict.node);
-        verdict.winner.iter().for_each(|winner| self.enter(self.revision, winner));
         for &revision in &verdict.carried {
             let episode = FactRef { node: verdict.node.clone(), revision };
             self.enter(self.revision, &episode);
@@ -107,7 +106,12 @@ impl Fold<'_> {
         let conflict = Vertex::Conflict(self.revision);
         let name = format!("conflict {} on {}", self.revision, shorten(node.as_str(), 60));
         self.model.create(&conflict).set("name", name).set("node", node).set("time", self.time);
-        self.model.link(&conflict, Relation::About, &Vertex::Node(node.clone()));
+        let vertex = Vertex::Node(node.clone());
+        self.model.link(&conflict, Relation::About, &vertex);
+        // The standing fact is a rival even where only a constraint opposes the challenger.
+        if let Some(revision) = self.model.get(&vertex).and_then(|it| it.revision("revision")) {
+            self.enter(self.revision, &FactRef { node: node.clone(), revision });
+        }
     }
 
     fn enter(&mut self, conflict: Revision, rival: &FactRef) {

@@ -12,10 +12,6 @@ use crate::model::{Relation, Vertex};
 use crate::property::{Properties, Property, shorten};
 use crate::search;
 
-/// A fact that reads a family with more members than this is linked to the family alone. Otherwise
-/// a summary of a thousand files would add a thousand relationships each time it is redone.
-pub(crate) const LINKED_MEMBERS: usize = 100;
-
 /// The start of a value, for a caption.
 pub(super) fn preview(value: &Value) -> String {
     let text = value.as_str().map_or_else(|| shorten(&value.to_string(), 60), |it| shorten(it, 60));
@@ -87,8 +83,11 @@ impl Fold<'_> {
             if let Some(family) = self.model.families.get(node.as_str()) {
                 families.push((Vertex::Node(family.clone()), Some(*revision)));
                 facts.extend(self.members_at(node.as_str(), *revision));
-            } else if *revision != Revision::UNSET {
-                facts.push(Vertex::fact(node, *revision));
+            } else {
+                // The node may have been unset, or the author read an episode that is no fact.
+                let input = Vertex::fact(node, *revision);
+                let asserted = self.model.get(&input).and_then(|it| it.revision("asserted_at"));
+                facts.extend(asserted.map(|_| input));
             }
         }
         let facts = facts.into_iter().filter(|input| input != fact).map(|input| (input, None));
@@ -107,19 +106,5 @@ impl Fold<'_> {
             .filter_map(|member| self.model.facts_on(member).rfind(|(_, fact)| stood(fact)))
             .map(|(vertex, _)| vertex.clone())
             .collect()
-    }
-}
-
-impl crate::model::Model {
-    /// A family's own node and all members that it ever had, or none if they are too many.
-    pub(crate) fn linked_members(&self, base: &str) -> Vec<&NodeName> {
-        let Ok(prefix) = NodeName::new(&format!("{base}[")) else { return Vec::new() };
-        let from_prefix = self.vertices.range(Vertex::Node(prefix.clone())..);
-        let members = from_prefix.map_while(|(vertex, _)| match vertex {
-            Vertex::Node(name) if name.as_str().starts_with(prefix.as_str()) => Some(name),
-            _ => None,
-        });
-        let members = members.take(LINKED_MEMBERS + 2).collect_vec();
-        if members.len() > LINKED_MEMBERS + 1 { Vec::new() } else { members }
     }
 }

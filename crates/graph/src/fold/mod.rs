@@ -9,7 +9,6 @@ mod fact;
 mod structure;
 
 pub(crate) use conflict::is_waiting;
-pub(crate) use fact::LINKED_MEMBERS;
 use mwa_protocol::event::{Body, Event};
 use mwa_protocol::{Revision, Time, WorldName};
 

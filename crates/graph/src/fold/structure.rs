@@ -1,8 +1,10 @@
 //! The map and the registrations: nodes, families, agents and the edges between them.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 use mwa_map::{Declaration, HarnessMap};
-use mwa_protocol::{AgentName, NodeName, Value};
+use mwa_protocol::{AgentName, NodeName, Value, event::FactRef};
 
 use super::Fold;
 use crate::model::{Relation, Vertex};
@@ -17,11 +19,8 @@ impl Fold<'_> {
         let families = map.declarations().iter().filter(|declaration| declaration.family);
         self.model.families = families.map(|it| (it.base.to_string(), it.name.clone())).collect();
         self.move_registrations(&map);
-        let open_nodes = self.model.vertices.iter().map_while(|(vertex, element)| match vertex {
-            Vertex::Node(name) => Some((name, &element.properties)),
-            _ => None,
-        });
-        let open_nodes = open_nodes.filter(|(_, node)| node.time("valid_to").is_none());
+        self.drop_cut_inputs(&map);
+        let open_nodes = self.model.nodes().filter(|(_, node)| node.time("valid_to").is_none());
         for (name, node) in open_nodes.map(|(name, it)| (name.clone(), it.clone())).collect_vec() {
             self.keep_or_close(&map, &name, &node);
         }
@@ -63,7 +62,41 @@ impl Fold<'_> {
         }
     }
 
-    /// Registrations lose the nodes that are gone, and follow a family that is renamed.
+    /// A standing fact no longer rests on a parent whose edge is gone. If the parent itself is
+    /// gone, it does: that is what makes it stale.
+    fn drop_cut_inputs(&mut self, map: &HarnessMap) {
+        let mut cut = BTreeSet::new();
+        for ((parent, _), links) in self.model.links.iter().filter(|it| it.0.1 == Relation::Affects)
+        {
+            let Vertex::Node(parent) = parent else { continue };
+            let Some(parent) = map.find(parent).map(|id| map.declaration(id)) else { continue };
+            for link in links.iter().filter(|link| link.is_open()) {
+                let Vertex::Node(child) = &link.to else { continue };
+                let child = map.find(child).filter(|child| !parent.children.contains(child));
+                cut.extend(child.map(|child| (parent.base.as_str(), child)));
+            }
+        }
+        for fact in self.model.standing().collect_vec() {
+            let Some(child) = map.find(&fact.node) else { continue };
+            // Between two families an edge joins the members with the same key.
+            let is_cut = |input: &NodeName| match (input.split(), fact.node.split().1) {
+                ((_, Some(key)), Some(own)) if key != own => false,
+                ((base, _), _) => cut.contains(&(base, child)),
+            };
+            for relation in [Relation::DerivedFrom, Relation::Gathers] {
+                let links = self.model.links.get_mut(&(Vertex::Fact(fact.clone()), relation));
+                for link in links.into_iter().flatten().filter(|link| link.is_open()) {
+                    if let Vertex::Node(node) | Vertex::Fact(FactRef { node, .. }) = &link.to
+                        && is_cut(node)
+                    {
+                        link.properties.set("valid_to", self.time);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Registrations lose the nodes that are gone, and follow a declaration by its bare name.
     fn move_registrations(&mut self, map: &HarnessMap) {
         let mut moved = Vec::new();
         for ((agent, relation), links) in &self.model.links {
@@ -72,11 +105,10 @@ impl Fold<'_> {
             }
             let nodes = links.iter().filter(|link| link.is_open()).filter_map(|link| {
                 let Vertex::Node(name) = &link.to else { return None };
-                if self.model.get(&link.to)?.text("kind") == Some("family") {
-                    self.model.families.get(name.split().0).cloned()
-                } else {
-                    map.find(name).map(|_| name.clone())
-                }
+                let is_member = self.model.get(&link.to)?.text("kind") == Some("member");
+                let name = if is_member { name.clone() } else { name.split().0.parse().ok()? };
+                let (id, key) = map.select(&name).ok()?;
+                Some(if key.is_some() { name } else { map.declaration(id).name.clone() })
             });
             moved.push((agent.clone(), *relation, nodes.collect_vec()));
         }

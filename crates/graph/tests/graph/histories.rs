@@ -1,0 +1,213 @@
+//! Seeded random histories, projected in random batches and held against the rules' own answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mwa_protocol::event::Body;
+use mwa_protocol::{GetConflicts, GetFact, GetHistory, GetRoutes, GetWorld, NodeName, Time};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::{Value as Json, json};
+
+use crate::support::{START_MICROS, World, map, parse};
+
+const NODES: [&str; 9] = ["a", "b", "c", "d", "tags", "f[1]", "f[2]", "g[1]", "g[key]"];
+const AGENTS: [&str; 6] = ["ann", "bo", "cy", "di", "ed", "user"];
+
+/// Families, a cycle, a constraint and a merging node. Variants lose, rename and move parts.
+fn variant(number: u32) -> Json {
+    let mut map = match number {
+        0 => map(&[
+            ("a", &["b", "f[key]"]),
+            ("b", &["c"]),
+            ("c", &["d"]),
+            ("d", &["c"]),
+            ("f[key]", &["g[key]", "d"]),
+            ("g[key]", &[]),
+        ]),
+        1 => map(&[("a", &["c", "g[id]"]), ("b", &["c"]), ("c", &[]), ("g[id]", &["b"])]),
+        _ => map(&[("a", &[]), ("b", &["d"]), ("c", &[]), ("d", &[]), ("f[key]", &[]), ("g", &[])]),
+    };
+    map["nodes"]["tags"] = json!({"impact": "low", "strategy": "merge"});
+    map["hard_constraints"] = json!(["a 1 is incompatible with c 2"]);
+    map
+}
+
+fn step(world: &mut World, random: &mut ChaCha8Rng) -> Json {
+    let (agent, node) = (*AGENTS.choose(random).unwrap(), *NODES.choose(random).unwrap());
+    let value = |node, random: &mut ChaCha8Rng| match node {
+        "tags" => json!([random.random_range(0..6)]),
+        _ => json!(random.random_range(0..4)),
+    };
+    // What an author read: now, or a while ago.
+    let latest = world.events.len() as u64;
+    let at = latest - if random.random_bool(0.8) { 0 } else { random.random_range(0..latest) };
+    let seen = world.read(parse::<GetWorld>(json!({"at": at}))).facts;
+    let mut based_on = BTreeMap::new();
+    for name in
+        NODES.iter().filter(|&&name| random.random_bool(if name == node { 0.5 } else { 0.15 }))
+    {
+        based_on.extend(seen.get(*name).map(|fact| (*name, fact.revision.0)));
+    }
+    if random.random_bool(0.1) {
+        based_on.insert("f", at);
+    }
+    let conflicts = world.read(GetConflicts::default()).conflicts;
+    let conflict = conflicts[conflicts.len().saturating_sub(3)..].choose(random);
+    let rival = conflict.and_then(|conflict| conflict.rivals.choose(random)).map(|it| it.revision);
+    let mut write = json!({"op": "write", "agent": agent, "node": node, "based_on": based_on,
+        "value": value(node, random), "confidence": random.random_range(1..=10) as f64 / 10.0});
+    match (random.random_range(0..100), conflict) {
+        (0..12, Some(conflict)) => json!({"op": "judge", "conflict": conflict.id}),
+        (12..18, Some(conflict)) if rival.is_some() => {
+            json!({"op": "resolve", "conflict": conflict.id, "winner": rival, "reason": "so"})
+        }
+        (18..24, Some(conflict)) => {
+            json!({"op": "advise", "conflict": conflict.id, "winner": rival,
+            "seen": conflict.id, "confidence": 0.99, "reason": "so"})
+        }
+        (24..30, _) => json!({"op": "retract", "agent": agent, "node": node, "reason": "wrong",
+            "based_on": based_on}),
+        (30..40, _) => {
+            let seconds = random.random_range(0..=(world.now.micros() - START_MICROS) / 1_000_000);
+            write["valid_from"] = json!(Time::from_micros(START_MICROS + seconds * 1_000_000));
+            write
+        }
+        (40..45, _) => {
+            let mut some = || ["a", "b", "d", "f", "f[3]", "g"].choose(random).copied();
+            json!({"op": "register", "agent": agent, "watches": [some(), some()], "produces": [some()]})
+        }
+        (45..48, _) => json!({"op": "transact", "agent": agent, "writes": [
+            {"node": "a", "value": value("a", random)}, {"node": "b", "value": value("b", random)}]}),
+        (48..50, _) => json!({"op": "apply_map", "map": variant(random.random_range(0..5) % 3)}),
+        _ => write,
+    }
+}
+
+async fn history(seed: u64) -> World {
+    let (mut world, mut random) = (World::new(variant(0)).await, ChaCha8Rng::seed_from_u64(seed));
+    for _ in 0..300 {
+        let operation = step(&mut world, &mut random);
+        // Many steps are refused, such as a write to a node that the map has lost.
+        let _ = world.attempt(operation);
+    }
+    world
+}
+
+async fn check_against_the_rules(world: &World, seed: u64) {
+    let nodes = world
+        .query("MATCH (n:Node {world: $world}) WHERE EXISTS { (n)<-[:ON]-() } RETURN n.name AS it");
+    let nodes: Vec<NodeName> = parse(nodes.await);
+    let windows = world.query(
+        "MATCH (f:Fact {world: $world}) RETURN [f.node, f.revision, f.value,
+         f.valid_from.epochSeconds * 1000000, f.valid_to.epochSeconds * 1000000] AS it",
+    );
+    let windows: Vec<(NodeName, u64, String, i64, Option<i64>)> = parse(windows.await);
+    for time in (START_MICROS..=world.now.micros()).step_by(1_000_000) {
+        for node in &nodes {
+            let valid_at = Some(Time::from_micros(time));
+            let fact = world.read(GetFact { node: node.clone(), at: None, valid_at }).fact;
+            let expected = Vec::from_iter(fact.map(|it| (it.revision.0, it.value.to_string())));
+            let holds = |from: i64, to: Option<i64>| from <= time && to.is_none_or(|to| time < to);
+            let found = windows.iter().filter(|it| it.0 == *node && holds(it.3, it.4));
+            let found: Vec<_> = found.map(|it| (it.1, it.2.clone())).collect();
+            assert_eq!(found, expected, "seed {seed}: {node} at {valid_at:?}");
+        }
+    }
+
+    let mut episodes = Vec::new();
+    for node in &nodes {
+        let mut history = world.read(parse::<GetHistory>(json!({"node": node}))).episodes;
+        // A history also lists what a constraint or a new map did to the node, which nobody wrote.
+        history.retain(|it| match &world.events[it.revision.0 as usize - 1].body {
+            Body::Written(written) => written.episodes.iter().any(|episode| episode.node == *node),
+            _ => false,
+        });
+        episodes.extend(history.iter().map(|it| json!([node, it.revision, it.agent, it.status])));
+    }
+    let found = world.query(
+        "MATCH (a:Agent {world: $world})-[:WROTE]->(e:Episode)
+         RETURN [e.node, e.revision, a.name, e.status] AS it",
+    );
+    assert_same(found.await, episodes, seed);
+
+    let conflicts = world.read(GetConflicts::default()).conflicts;
+    let found = world.query(
+        "MATCH (c:Conflict {world: $world}) RETURN [c.id, c.node, c.status, c.overturned] AS it",
+    );
+    assert_same(
+        found.await,
+        conflicts.iter().map(|it| json!([it.id, it.node, it.status, it.overturned])),
+        seed,
+    );
+    let found = world.query("MATCH (e)-[:RIVAL_IN]->(c:Conflict {world: $world}) RETURN [c.id, e.node, e.revision] AS it");
+    let found: Vec<Json> = parse(found.await);
+    for (conflict, rival) in
+        conflicts.iter().flat_map(|it| it.rivals.iter().map(move |rival| (it, rival)))
+    {
+        let rival = json!([conflict.id, rival.node, rival.revision]);
+        assert!(found.contains(&rival), "seed {seed}: no RIVAL_IN for {rival}");
+    }
+
+    let mut inputs = BTreeSet::new();
+    for (node, fact) in world.read(GetWorld::default()).facts {
+        for (input, at) in fact.inputs.into_iter().filter(|(_, at)| at.0 > 0) {
+            let then = world.read(parse::<GetWorld>(json!({"at": at}))).facts;
+            let members =
+                then.into_iter().filter(|(it, _)| it.split().0 == input.as_str() && *it != input);
+            let is_fact = windows.iter().any(|it| it.0 == input && it.1 == at.0);
+            let read = members
+                .map(|(it, fact)| (it, fact.revision))
+                .chain(is_fact.then(|| (input.clone(), at)));
+            let read = read.filter(|it| *it != (node.clone(), fact.revision));
+            inputs.extend(read.map(|(input, revision)| (node.clone(), input, revision)));
+        }
+    }
+    let found = world.query(
+        "MATCH (n:Node {world: $world})<-[:OF]-(f:Fact {revision: n.revision})-[d:DERIVED_FROM]->(i)
+         WHERE d.valid_to IS NULL RETURN [n.name, i.node, i.revision] AS it",
+    );
+    assert_same(found.await, inputs.iter().map(|it| json!(it)), seed);
+
+    let routes = world.graph.routes(&world.name).await.unwrap().1;
+    assert_eq!(routes, world.read(GetRoutes {}).sources, "seed {seed}");
+}
+
+#[track_caller]
+fn assert_same(found: Json, expected: impl IntoIterator<Item = Json>, seed: u64) {
+    let found: BTreeSet<_> = found.as_array().unwrap().iter().map(Json::to_string).collect();
+    let expected: BTreeSet<_> = expected.into_iter().map(|it| it.to_string()).collect();
+    let (extra, missing): (Vec<_>, Vec<_>) =
+        (found.difference(&expected).collect(), expected.difference(&found).collect());
+    assert!(
+        extra.is_empty() && missing.is_empty(),
+        "seed {seed}: extra {extra:?}, missing {missing:?}"
+    );
+}
+
+/// The audit folds the whole log at once and compares every property, so a clean one shows that
+/// the split into batches made no difference.
+#[tokio::test]
+async fn any_split_of_a_random_history_gives_the_graph_of_the_rules() {
+    let seeds = std::env::var("MWA_TEST_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
+    let mut exercised = BTreeSet::new();
+    for seed in 0..seeds {
+        let (mut world, mut random) = (history(seed).await, ChaCha8Rng::seed_from_u64(seed));
+        let longest_batch = [10, 30, 90][seed as usize % 3];
+        while world.position.revision.0 < world.events.len() as u64 {
+            world.project(random.random_range(1..=longest_batch)).await;
+        }
+        assert_eq!(world.audit().await.findings, [], "seed {seed}");
+        check_against_the_rules(&world, seed).await;
+        let kinds = world.query(
+            "MATCH (v:Agent|Node|Episode|Fact|Conflict {world: $world})-[r]->()
+             UNWIND [type(r), v.ended_by, v.status] AS it WITH it WHERE it IS NOT NULL RETURN DISTINCT it",
+        );
+        exercised.extend(parse::<Vec<String>>(kinds.await));
+    }
+    let kinds = "SUPERSEDES DERIVED_FROM GATHERS SUPPORTS RETRACTED RIVAL_IN MEMBER_OF WATCHES \
+        PRODUCES backdated retraction constraint map_change resolved void escalated rejected";
+    for kind in kinds.split_whitespace() {
+        assert!(exercised.contains(kind), "no history has a {kind}");
+    }
+}

@@ -1,0 +1,122 @@
+//! A world with its rules in memory and its graph in Neo4j.
+
+use std::time::Duration;
+
+use mwa_graph::{Graph, Position, Source};
+use mwa_protocol::event::{Commit, Event};
+use mwa_protocol::{Answer, Audit, Operation, Problem, Request, Time, WorldName};
+use mwa_stack::fixture;
+use mwa_world::{Engine, MemoryStore};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
+
+pub const LOG: &str = "a log";
+/// 2026-01-01T00:00:00Z. Each operation takes a second.
+pub const START_MICROS: i64 = 1_767_225_600_000_000;
+
+pub struct World {
+    pub name: WorldName,
+    pub graph: Graph,
+    pub events: Vec<Event>,
+    pub position: Position,
+    pub now: Time,
+    engine: Mutex<Engine<MemoryStore>>,
+    /// As an outside client.
+    client: neo4rs::Graph,
+}
+
+impl Source for World {
+    async fn execute(&self, operation: Operation) -> Result<Answer, Problem> {
+        self.engine.lock().execute(operation, self.now)
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(json: Json) -> T {
+    serde_json::from_value(json).unwrap()
+}
+
+/// A map with these nodes, each affecting the nodes listed with it.
+pub fn map(nodes: &[(&str, &[&str])]) -> Json {
+    let node = |affects| json!({"impact": "high", "affects": affects});
+    json!({"nodes": nodes.iter().map(|(name, affects)| (*name, node(affects))).collect::<Json>()})
+}
+
+impl World {
+    pub async fn new(map: Json) -> Self {
+        let access = fixture::neo4j().await;
+        let mut world = Self {
+            name: fixture::unique_name("graph").parse().unwrap(),
+            graph: Graph::new(&access.uri, &access.user, &access.password).unwrap(),
+            events: Vec::new(),
+            position: Position::default(),
+            now: Time::from_micros(START_MICROS),
+            engine: Engine::new(MemoryStore::default()).into(),
+            client: neo4rs::Graph::new(&access.uri, &access.user, &access.password).unwrap(),
+        };
+        world.run(json!({"op": "create", "map": map}));
+        world
+    }
+
+    pub fn attempt(&mut self, operation: Json) -> Result<Json, Problem> {
+        self.now = self.now.plus_ms(1000);
+        let engine = self.engine.get_mut();
+        let answer = engine.execute(parse(operation), self.now);
+        while let Some(sealed) = engine.next_commit(self.now) {
+            self.events.extend(Commit::parse(&sealed.bytes).unwrap().events);
+        }
+        engine.confirm().unwrap();
+        Ok(serde_json::from_slice(&answer?.body()).unwrap())
+    }
+
+    pub fn run(&mut self, operation: Json) -> Json {
+        self.attempt(operation).unwrap()
+    }
+
+    /// A blind write, with any other fields of the request in `more`. Gives its revision.
+    pub fn write(&mut self, agent: &str, node: &str, value: Json, mut more: Json) -> u64 {
+        let request = json!({"op": "write", "agent": agent, "node": node, "value": value});
+        more.as_object_mut().unwrap().extend(request.as_object().unwrap().clone());
+        self.run(more)["revision"].as_u64().unwrap()
+    }
+
+    pub fn set(&mut self, agent: &str, node: &str, value: impl Into<Json>) -> u64 {
+        self.write(agent, node, value.into(), json!({}))
+    }
+
+    pub fn read<R: Request>(&self, request: R) -> R::Answer {
+        self.engine.lock().call(request, self.now).unwrap()
+    }
+
+    /// Projects at most this many events as one batch.
+    pub async fn project(&mut self, most: usize) {
+        let waiting = &self.events[self.position.revision.0 as usize..];
+        let (batch, sequence) = (&waiting[..most.min(waiting.len())], self.position.sequence + 1);
+        let projected = self.graph.project(&self.name, LOG, self.position, sequence, batch);
+        self.position = projected.await.unwrap();
+    }
+
+    pub async fn catch_up(&mut self) {
+        self.project(usize::MAX).await;
+    }
+
+    pub async fn audit(&self) -> Audit {
+        mwa_graph::audit(self, Some(&self.graph), &self.name, Duration::ZERO).await.unwrap()
+    }
+
+    /// Runs a statement with `$world` and `parameters`.
+    pub async fn rows(&self, statement: &str, parameters: &[(&str, &str)]) -> Vec<neo4rs::Row> {
+        let query = neo4rs::query(statement).param("world", self.name.as_str());
+        let mut stream = self.client.execute(query.params(parameters.to_vec())).await.unwrap();
+        let mut rows = Vec::new();
+        while let Some(row) = stream.next().await.unwrap() {
+            rows.push(row);
+        }
+        rows
+    }
+
+    /// The column `it` of each row.
+    pub async fn query(&self, statement: &str) -> Json {
+        self.rows(statement, &[]).await.iter().map(|row| row.get::<Json>("it").unwrap()).collect()
+    }
+}
