@@ -27,6 +27,8 @@ pub enum Exit {
     Denied = 6,
     /// The server cannot be reached, or is too busy.
     Unavailable = 7,
+    /// An audit found a fault.
+    Findings = 8,
 }
 
 impl From<Exit> for ExitCode {

@@ -164,6 +164,13 @@ impl Client {
     }
 
     async fn attempt<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+        let body = self.text(request).await?;
+        serde_json::from_str(if body.is_empty() { "null" } else { &body })
+            .map_err(|error| Error::Foreign { url: self.url().into(), cause: error.to_string() })
+    }
+
+    /// Sends a request once and reads its answer as text.
+    pub async fn text(&self, request: RequestBuilder) -> Result<String, Error> {
         let lost = |error: reqwest::Error| {
             let (url, cause) = (self.url().to_owned(), root_cause(&error));
             if error.is_connect() {
@@ -174,12 +181,8 @@ impl Client {
         };
         let response = request.send().await.map_err(lost)?;
         let status = response.status();
-        let body = response.bytes().await.map_err(lost)?;
-        if !status.is_success() {
-            return Err(self.refusal(status, &body));
-        }
-        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
-            .map_err(|error| Error::Foreign { url: self.url().into(), cause: error.to_string() })
+        let body = response.text().await.map_err(lost)?;
+        if status.is_success() { Ok(body) } else { Err(self.refusal(status, body.as_bytes())) }
     }
 
     pub(crate) fn refusal(&self, status: reqwest::StatusCode, body: &[u8]) -> Error {

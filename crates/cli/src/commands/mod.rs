@@ -1,16 +1,19 @@
 //! The commands, a file for each. A command's module has its `Args`, whose doc comment is its help,
 //! and `async fn run(Args, &Shared) -> anyhow::Result<Exit>`.
 
+mod audit;
 mod bench;
 mod claim;
 mod completions;
 mod conflicts;
 mod container;
+mod context;
 mod history;
 mod init;
 mod log;
 mod map;
 mod read;
+mod rebuild;
 mod redo;
 mod resolve;
 mod retract;
@@ -65,6 +68,7 @@ commands! {
     Retract => retract,
     Transact => transact,
     Watch => watch,
+    Context => context,
     Status => status,
 
     // Conflicts and work.
@@ -76,6 +80,8 @@ commands! {
     // Looking back.
     History => history,
     Log => log,
+    Audit => audit,
+    Rebuild => rebuild,
 
     // Agents and models.
     Token => token,

@@ -1,6 +1,7 @@
 //! Puts the routes behind their guards.
 
 mod events;
+mod graph;
 mod maps;
 mod operations;
 mod socket;
@@ -30,6 +31,10 @@ pub(crate) fn router(app: &App) -> Router {
         .routes(routes!(maps::get_map, maps::apply_map))
         .routes(routes!(worlds::get_status))
         .routes(routes!(worlds::get_presence))
+        .routes(routes!(graph::get_graph))
+        .routes(routes!(graph::get_context))
+        .routes(routes!(graph::rebuild_graph))
+        .routes(routes!(graph::audit_world))
         .routes(routes!(events::follow_events))
         .routes(routes!(socket::open_socket))
         .routes(routes!(tokens::list_tokens, tokens::issue_token))

@@ -1,0 +1,43 @@
+//! `mwa context`: what an agent needs to know, ready for a prompt.
+
+use anyhow::Result;
+use mwa_client::Method;
+use mwa_protocol::{Context, ContextFormat, GetContext, NodeName};
+
+use crate::{exit::Exit, options::Shared, output};
+
+/// Show the facts, constraints and verdicts around a node or a question, ready for a prompt
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").required(true).multiple(true))]
+pub struct Args {
+    /// A node, or a family's name for its members
+    #[arg(group = "subject")]
+    node: Option<NodeName>,
+    /// Plain words to match against names, descriptions and standing values. Needs Neo4j
+    #[arg(long, short, group = "subject", value_name = "TEXT", allow_hyphen_values = true)]
+    question: Option<String>,
+    /// The most that the answer may take [default: 16384]
+    #[arg(long, value_name = "BYTES")]
+    budget: Option<usize>,
+    /// How far to go up and down the graph [default: 3]
+    #[arg(long, value_name = "STEPS")]
+    depth: Option<u8>,
+    /// Add the latest facts that no longer stand
+    #[arg(long)]
+    superseded: bool,
+}
+
+pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
+    let Args { node, question, budget, depth, superseded } = args;
+    let format = if shared.json { ContextFormat::Json } else { ContextFormat::Text };
+    let query = GetContext { node, question, budget_bytes: budget, depth, superseded, format };
+    let world = shared.world().await?;
+    // The server's answer to a Neo4j that is down says what to do instead, so it is not retried.
+    let client = world.client().clone().with_patience(Default::default());
+    let request = client.route(Method::GET, &world.path("/context")).query(&query);
+    match format {
+        ContextFormat::Json => output::json_line(&client.send::<Context>(request).await?)?,
+        ContextFormat::Text => output::text(client.text(request).await?.trim_end())?,
+    }
+    Ok(Exit::Success)
+}
