@@ -35,5 +35,6 @@ pub fn serve(folder: &Path, ports: &Published) -> Result<Infallible> {
     let bolt = format!("neo4j:{}", neo4j::BOLT_PORT);
     let neo4j = Some(Neo4jAccess::new(&bolt, &loopback(ports.browser), secrets));
     let mut command = Wiring { folder, secrets, port: ports.server, nats, neo4j }.command()?;
+    command.env("MWA_PUBLIC_NATS_URL", format!("nats://{}", loopback(ports.nats)));
     Err(command.args(["--host", "0.0.0.0"]).exec()).context("run", command.get_program())
 }

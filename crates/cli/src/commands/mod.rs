@@ -6,6 +6,7 @@ mod bench;
 mod claim;
 mod completions;
 mod conflicts;
+mod connection;
 mod container;
 mod context;
 mod history;
@@ -54,6 +55,7 @@ commands! {
     // Running a server.
     Up => up,
     Serve => serve,
+    Connection => connection,
     #[command(hide = true)]
     Container => container,
 

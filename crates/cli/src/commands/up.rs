@@ -7,6 +7,7 @@ use mwa_protocol::connection::DEFAULT_PORT;
 use mwa_stack::{Options, Stack};
 use serde_json::json;
 
+use super::connection::{browser_link, dashboard_link, row};
 use crate::{
     exit::Exit,
     options::Shared,
@@ -41,21 +42,18 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
 }
 
 fn greet(Stack { folder, admin, .. }: &Stack, shared: &Shared) -> Result<()> {
-    let (url, browser) = (&admin.url, &admin.neo4j_http_url);
+    let (url, has_graph) = (&admin.url, !admin.neo4j_url.is_empty());
     if shared.json {
         let data = folder.to_string_lossy();
-        return output::json_line(&json!({"url": url, "data": data, "graph": !browser.is_empty()}));
+        return output::json_line(&json!({"url": url, "data": data, "graph": has_graph}));
     }
-    let row = |label: &str, text: &str| {
-        Line::new(Tone::Faint, format!("  {label:<15}")).plain(text).print()
-    };
     Line::new(Tone::Good, "MWA is up").plain(format!(" at {url}")).print()?;
     // Anything but a terminal may be a log, where no secret belongs.
     if std::io::stdout().is_terminal() {
-        row("Dashboard", &format!("{url}/#token={}", admin.token))?;
+        row("Dashboard", &dashboard_link(admin))?;
     }
-    if !browser.is_empty() {
-        row("Neo4j Browser", &format!("{browser}/browser/"))?;
+    if has_graph {
+        row("Neo4j Browser", &browser_link(admin))?;
     }
     row("Data and logs", &folder.to_string_lossy())?;
     if shared.data.is_some() {
