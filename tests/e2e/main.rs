@@ -8,4 +8,5 @@ mod projection;
 mod serve;
 mod support;
 mod transports;
+mod up;
 mod workload;

@@ -4,6 +4,8 @@
 use std::env;
 use std::process::{Command, ExitCode};
 
+use mwa_stack::fixture;
+
 #[tokio::main]
 async fn main() -> std::io::Result<ExitCode> {
     let mut arguments = env::args_os().skip(1);
@@ -11,7 +13,8 @@ async fn main() -> std::io::Result<ExitCode> {
         eprintln!("usage: with_neo4j COMMAND [ARGUMENT...]");
         return Ok(ExitCode::from(2));
     };
-    let variables = mwa_stack::fixture::neo4j_variables().await;
+    // Starting a NATS installs it now, rather than while some test's deadline runs.
+    let (variables, _) = tokio::join!(fixture::neo4j_variables(), fixture::nats_url());
     let status = Command::new(program).args(arguments).envs(variables).status()?;
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
