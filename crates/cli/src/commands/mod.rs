@@ -9,6 +9,7 @@ mod conflicts;
 mod connection;
 mod container;
 mod context;
+mod demo;
 mod history;
 mod init;
 mod log;
@@ -37,7 +38,6 @@ macro_rules! commands {
         }
 
         impl Command {
-            #[allow(unused_variables)]
             pub async fn run(
                 self,
                 shared: &crate::options::Shared,
@@ -53,6 +53,7 @@ use commands;
 
 commands! {
     // Running a server.
+    Demo => demo,
     Up => up,
     Serve => serve,
     Connection => connection,

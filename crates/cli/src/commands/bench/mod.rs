@@ -1,5 +1,6 @@
 //! `mwa bench`: measurements, a file for each.
 
+mod runs;
 mod scale;
 mod scratch;
 mod writes;
@@ -16,6 +17,7 @@ pub struct Args {
 super::commands! {
     Writes => writes,
     Scale => scale,
+    Runs => runs,
 }
 
 pub async fn run(args: Args, shared: &Shared) -> anyhow::Result<Exit> {

@@ -1,0 +1,194 @@
+//! `mwa demo`: four agents design a fifth, on real services and through the public interfaces.
+
+mod design;
+mod member;
+mod stage;
+mod story;
+mod team;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use mwa_client::{Client, Credential, World};
+use mwa_protocol::{
+    Code, Create, GetWorld, GraphCounts, Revision, Value, WorldName,
+    connection::{AdminFile, ConnectionFile},
+};
+use mwa_stack::Stack;
+use serde_json::json;
+
+use self::{stage::Stage, team::Team};
+use super::up;
+use crate::{
+    exit::Exit,
+    input, narration,
+    options::Shared,
+    output::{self, Line, Tone},
+};
+
+const MAP: &str = "openclaw_agent_builder";
+/// The bound on each wait. A first start on a small machine is slow.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Watch four agents design a fifth. Needs no model key and no preparation
+///
+/// It starts NATS, Neo4j and the server, or uses the `mwa up` that is running on the data folder.
+/// Each run makes a new world: demo, then demo-2, and so on.
+#[derive(clap::Args)]
+pub struct Args {
+    /// What the user asks for in the end; the final design follows from it
+    ///
+    /// The agents react to words such as team, research, deploy, remember, private and write.
+    #[arg(long, value_name = "TEXT", default_value = story::DEFAULT_INTENT)]
+    intent: String,
+    /// Leave the services and the agents running until Ctrl-C, and show how to look around
+    #[arg(long)]
+    keep: bool,
+    #[command(flatten)]
+    up: up::Args,
+}
+
+pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
+    let mut told = false;
+    let mut play = async |admin: &AdminFile, connection: &ConnectionFile| {
+        let stage = Stage { silent: shared.json };
+        let world = new_world(&Client::new(&admin.url, &admin.token)?, shared).await?;
+        let mut team = Team::start(world.clone(), &connection.nats_url).await?;
+        let opening = format!("Four agents design a fifth, in the world {}.", world.name());
+        stage.say(Line::new(Tone::Plain, opening).plain(" Each has its own NATS connection."))?;
+        story::tell(&mut team, stage, &args.intent).await?;
+        conclude(&world, admin, stage).await?;
+        told = true;
+        if args.keep {
+            invite(world.name(), admin, shared, stage)?;
+            loop {
+                stage.report(&team.next_report().await?)?;
+            }
+        }
+        stage.say(Line::default())?;
+        stage.say(Line::new(Tone::Faint, "Try another --intent, or --keep to look around."))
+    };
+    let own = async |stack: &Stack| play(&stack.admin, &stack.connection).await;
+    let ending = match Stack::run(&args.up.options(shared)?, own).await {
+        Err(mwa_stack::Error::FolderInUse { .. }) => {
+            let admin = shared.discovery(Credential::Admin).read_file()?;
+            let connection = shared.discovery(Credential::Agent).read_file()?;
+            tokio::select! {
+                ending = play(&admin, &connection) => Some(ending),
+                _ = tokio::signal::ctrl_c() => None,
+            }
+        }
+        ending => ending?,
+    };
+    ending.transpose()?;
+    Ok(if told { Exit::Success } else { Exit::Failure })
+}
+
+/// An earlier world is somebody's data, so the demo neither reuses nor deletes one.
+async fn new_world(client: &Client, shared: &Shared) -> Result<World> {
+    let map = Value::from(input::map(Some(Path::new(MAP)))?.document().clone());
+    let stem = shared.world.as_ref().map_or("demo", WorldName::as_str);
+    let taken = client.worlds().await?;
+    let names = (2..).map(|number| format!("{stem}-{number}"));
+    for name in std::iter::once(stem.to_owned()).chain(names).take(taken.len() + 100) {
+        let world = client.world(name.parse()?);
+        if taken.contains(world.name()) {
+            continue;
+        }
+        match world.call(Create { map: map.clone() }).await {
+            Ok(answer) if answer.created => return Ok(world),
+            Err(error) if error.code() != Some(Code::MapDiffers) => return Err(error.into()),
+            _ => {}
+        }
+    }
+    anyhow::bail!("no name is free for the demo's world; choose one with --world")
+}
+
+async fn conclude(world: &World, admin: &AdminFile, stage: Stage) -> Result<()> {
+    let view = world.all(GetWorld::default()).await?;
+    stage.heading(&format!("The design, settled at revision {}", view.revision))?;
+    let cells: Vec<_> =
+        view.facts.iter().filter(|(node, _)| node.as_str() != design::INTENT).collect();
+    let (left, right) = cells.split_at(cells.len().div_ceil(2));
+    for (row, cell) in left.iter().enumerate() {
+        let cells = std::iter::once((cell, 16)).chain(right.get(row).map(|cell| (cell, 0)));
+        stage.say(cells.fold(Line::default(), |line, ((node, fact), width)| {
+            let value =
+                fact.value.as_str().map_or_else(|| narration::value(&fact.value), str::to_owned);
+            line.plain(format!("  {node:<23}")).then(Tone::Strong, format!("{value:<width$}"))
+        }))?;
+    }
+    let graph = if admin.neo4j_url.is_empty() {
+        stage.heading("Neo4j is not running, so there is no graph to read back")?;
+        None
+    } else {
+        let counts = tokio::time::timeout(PATIENCE, read_back(world, view.revision)).await;
+        let counts = counts.context("the graph did not catch up; `mwa status` says why")??;
+        let GraphCounts { episodes, facts, standing, conflicts, agents, relationships, .. } =
+            counts;
+        stage.heading("Read back from Neo4j, where nothing is ever deleted")?;
+        let conflicts = output::count(conflicts.try_into()?, "conflict");
+        stage.say(Line::new(
+            Tone::Plain,
+            format!(
+                "  {episodes} episodes by {agents} agents, {facts} facts ({standing} standing), \
+                 {conflicts}, {relationships} relationships"
+            ),
+        ))?;
+        Some(counts)
+    };
+    output::either(
+        stage.silent,
+        &json!({"world": world.name(), "facts": view.facts, "graph": graph}),
+        [],
+    )
+}
+
+async fn read_back(world: &World, revision: Revision) -> Result<GraphCounts> {
+    loop {
+        match world.client().get::<GraphCounts>(&world.path("/graph")).await {
+            Ok(counts) if counts.revision >= revision => return Ok(counts),
+            Err(error) if !error.is_transient() => return Err(error.into()),
+            _ => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+/// The lines hold no secret: the shell fetches it, into a variable that `ps` does not show.
+fn invite(world: &WorldName, admin: &AdminFile, shared: &Shared, stage: Stage) -> Result<()> {
+    let program = std::env::current_exe()?;
+    let on_path = which::which("mwa").and_then(|found| Ok(found.canonicalize().ok()));
+    let mut words =
+        vec![if on_path.ok().flatten() == Some(program.clone()) { "mwa".into() } else { program }];
+    if let Some(data) = &shared.data {
+        words.extend(["--data".into(), data.canonicalize()?]);
+    }
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    let mwa = shlex::try_join(words.iter().map(AsRef::as_ref))?;
+    let tip = |what: &str, how: String| {
+        stage.say(Line::new(Tone::Faint, format!("  {what}")))?;
+        stage.say(Line::new(Tone::Plain, format!("    {how}")))
+    };
+    stage.heading("Everything keeps running until Ctrl-C. In another terminal:")?;
+    tip(
+        "Hear what the agents are told",
+        format!("NATS_URL=$({mwa} connection nats_url) nats sub 'mwa.{world}.notify.*'"),
+    )?;
+    tip(
+        "Change the intent",
+        format!("{mwa} write user_intent 'Lead a research team' --world {world}"),
+    )?;
+    tip("Get the dashboard's link and Neo4j's password", format!("{mwa} connection"))?;
+    if !admin.neo4j_url.is_empty() {
+        tip("See the graph in Neo4j Browser", browser_link(world, admin)?)?;
+    }
+    stage.say(Line::default())
+}
+
+fn browser_link(world: &WorldName, admin: &AdminFile) -> Result<String> {
+    let login = admin.neo4j_url.replacen("://", &format!("://{}@", admin.neo4j_user), 1);
+    let query = mwa_graph::browser_query(world);
+    let parameters = [("dbms", login.as_str()), ("cmd", "edit"), ("arg", query.trim())];
+    let page = format!("{}/browser/", admin.neo4j_http_url);
+    Ok(url::Url::parse_with_params(&page, parameters)?.into())
+}

@@ -1,0 +1,105 @@
+//! How the demo looks: headings, and a line for each write and notice.
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use itertools::Itertools;
+use mwa_protocol::{AgentName, News, NodeName, Receipt, Status, Value};
+
+use super::member::Report;
+use crate::{
+    narration,
+    output::{self, Line, Tone},
+};
+
+const AGENT_WIDTH: usize = 10;
+const DEED_WIDTH: usize = 41;
+const TEXT_WIDTH: usize = 84;
+
+/// With `--json` only the result is printed, and the stage is silent.
+#[derive(Clone, Copy)]
+pub struct Stage {
+    pub silent: bool,
+}
+
+impl Stage {
+    pub fn say(self, line: Line) -> Result<()> {
+        if self.silent { Ok(()) } else { line.print() }
+    }
+
+    pub fn heading(self, title: &str) -> Result<()> {
+        self.say(Line::default())?;
+        self.say(Line::new(Tone::Strong, title))
+    }
+
+    fn by(agent: impl Display) -> Line {
+        Line::new(Tone::Name, format!("  {agent:<AGENT_WIDTH$} "))
+    }
+
+    /// Wrapped text that belongs to the line above.
+    pub fn aside(self, text: &str) -> Result<()> {
+        let lines = textwrap::wrap(text, TEXT_WIDTH);
+        lines.iter().try_for_each(|line| self.say(Self::by("").then(Tone::Faint, line)))
+    }
+
+    pub fn wrote(
+        self,
+        agent: &AgentName,
+        node: &NodeName,
+        value: &Value,
+        remark: &Line,
+    ) -> Result<()> {
+        let value = output::brief(value, TEXT_WIDTH);
+        let used = console::measure_text_width(&format!("{node} = {value}"));
+        let gap = " ".repeat(DEED_WIDTH.saturating_sub(used) + 2);
+        self.say(
+            Self::by(agent)
+                .plain(node)
+                .plain(" = ")
+                .then(Tone::Strong, value)
+                .plain(gap)
+                .join(remark),
+        )
+    }
+
+    /// A write with its outcome, and the reason if it did not stand.
+    pub fn outcome(self, agent: &AgentName, value: &Value, receipt: &Receipt) -> Result<()> {
+        self.wrote(agent, &receipt.node, value, &narration::status(receipt.status))?;
+        receipt.resolution.iter().try_for_each(|resolution| self.aside(&resolution.reason))
+    }
+
+    pub fn report(self, Report { agent, notice, answer }: &Report) -> Result<()> {
+        match (&notice.news, answer) {
+            (News::Redo(redo), Some((value, receipt))) => {
+                let changed = redo.changed.iter().map(|change| &change.node);
+                let mut causes =
+                    changed.chain(redo.inputs.keys().filter(|_| redo.changed.is_empty()));
+                let woken = Line::new(Tone::Faint, format!("woken by {}", causes.join(", ")));
+                let remark = match receipt.status {
+                    Status::Applied => woken,
+                    Status::Agreed => woken.then(Tone::Good, "  unchanged"),
+                    _ => return self.outcome(agent, value, receipt),
+                };
+                self.wrote(agent, &redo.node, value, &remark)
+            }
+            (News::ConflictLost(loss), _) => {
+                let winner = narration::value(&loss.winner_value);
+                let told = Self::by(agent)
+                    .then(Tone::Warning, "is told")
+                    .plain(format!(" that its {} lost to ", loss.node));
+                if loss.winner_node == loss.node {
+                    return self.say(told.plain(winner));
+                }
+                self.say(told.plain(format!("{} = {winner}", loss.winner_node)))?;
+                self.aside(&loss.reason)
+            }
+            (news, _) => self
+                .say(Self::by(agent).then(Tone::Warning, "is told ").join(&narration::news(news))),
+        }
+    }
+
+    pub fn verdict(self, winner: &AgentName, rule: &str, confidence: f64) -> Result<()> {
+        let certainty = format!(" by {rule}, {:.0}% certain", confidence * 100.0);
+        self.say(Self::by("arbiter").then(Tone::Good, format!("{winner} wins")).plain(certainty))
+    }
+}

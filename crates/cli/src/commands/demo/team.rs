@@ -1,0 +1,76 @@
+//! The four agents at work, and what they report.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use mwa_client::World;
+use mwa_protocol::{AgentName, GetAgents};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use super::{
+    PATIENCE, design,
+    member::{Member, Report},
+};
+use crate::commands::read;
+
+pub struct Team {
+    pub world: World,
+    /// In the order of [`design::TEAM`].
+    pub members: Vec<Member>,
+    reports: mpsc::Receiver<Result<Report>>,
+    /// The last `seq` that each agent has reported.
+    heard: BTreeMap<AgentName, u64>,
+    _working: JoinSet<()>,
+}
+
+impl Team {
+    pub async fn start(world: World, nats_url: &str) -> Result<Self> {
+        let (sender, reports) = mpsc::channel(1024);
+        let (mut members, mut working) = (Vec::new(), JoinSet::new());
+        for (name, nodes) in design::TEAM {
+            let member = Member::connect(nats_url, world.name(), name).await?;
+            let messages = member.subscribe().await?;
+            member.produce(nodes).await?;
+            members.push(member.clone());
+            let sender = sender.clone();
+            working.spawn(async move {
+                if let Err(error) = member.work(messages, &sender).await {
+                    let _ = sender.send(Err(error.context(format!("{name} stopped")))).await;
+                }
+            });
+        }
+        Ok(Self { world, members, reports, heard: BTreeMap::new(), _working: working })
+    }
+
+    pub async fn next_report(&mut self) -> Result<Report> {
+        let report = self.reports.recv().await.context("the agents have stopped")??;
+        self.heard.insert(report.agent.clone(), report.notice.seq);
+        Ok(report)
+    }
+
+    /// Waits until the world is settled and every notice so far is reported. The reports come in
+    /// the order of the log.
+    pub async fn settle(&mut self) -> Result<Vec<Report>> {
+        let (world, mut reports) = (self.world.clone(), Vec::new());
+        let mut settling = std::pin::pin!(read::settle(&world, PATIENCE.as_millis().try_into()?));
+        let view = loop {
+            tokio::select! {
+                view = &mut settling => break view?,
+                report = self.next_report() => reports.push(report?),
+            }
+        };
+        let cause = view.waiting.first().map(|first| format!("{}: {}", first.node, first.detail));
+        ensure!(view.settled, "the world did not settle. {}", cause.unwrap_or_default());
+        for agent in world.call(GetAgents::default()).await?.agents {
+            while self.heard.get(&agent.agent).copied().unwrap_or(0) < agent.seq {
+                let report = tokio::time::timeout(PATIENCE, self.next_report()).await;
+                reports.push(report.with_context(|| format!("{} missed a notice", agent.agent))??);
+            }
+        }
+        reports.sort_by_key(|report| match &report.answer {
+            Some((_, receipt)) => (receipt.revision, 0),
+            None => (report.notice.revision, 1),
+        });
+        Ok(reports)
+    }
+}
