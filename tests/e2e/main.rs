@@ -2,9 +2,11 @@
 
 mod bare_nats;
 mod benchmarks;
+mod cli;
 mod crashes;
 mod failover;
 mod projection;
+mod rust_sdk;
 mod serve;
 mod support;
 mod transports;

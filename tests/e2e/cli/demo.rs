@@ -39,7 +39,8 @@ async fn the_demo_tells_its_story_and_can_be_kept_and_joined() {
     ] {
         assert!(story.contains(scene), "{scene:?} is missing from:\n{story}");
     }
-    let admin: Value = serde_json::from_slice(&std::fs::read(data.join("admin.json")).unwrap()).unwrap();
+    let admin: Value =
+        serde_json::from_slice(&std::fs::read(data.join("admin.json")).unwrap()).unwrap();
     for secret in ["token", "nats_url", "neo4j_password"] {
         assert!(!story.contains(admin[secret].as_str().unwrap()), "the {secret} was printed");
     }

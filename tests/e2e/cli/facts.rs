@@ -34,7 +34,8 @@ async fn a_write_takes_its_footing_and_its_time() {
     assert_eq!(first["fact"]["value"], 8);
     assert_eq!(shell.json("write sub_agent_count 8 -a a --id one").await, first);
     shell.check("write sub_agent_count 9 -a a --id one", 3, &["id"]).await;
-    let update = shell.json("write sub_agent_count 9 --text -a b --based-on sub_agent_count=2").await;
+    let update =
+        shell.json("write sub_agent_count 9 --text -a b --based-on sub_agent_count=2").await;
     assert_eq!(update["fact"]["value"], "9");
 
     shell.ok("write cost_budget 3 --valid-from 2020-03-01T00:00:00Z", &[]).await;
@@ -52,7 +53,9 @@ async fn a_person_sees_the_rivals_and_rules() {
     shell.check(rival, 4, &["escalated_to_human", "mwa conflicts 3"]).await;
 
     let shown = shell.ok("conflicts", &["needs a person", "mwa resolve 3"]).await;
-    assert!(shown.lines().any(|line| line.contains("we have a key") && line.contains("it is free")));
+    assert!(
+        shown.lines().any(|line| line.contains("we have a key") && line.contains("it is free"))
+    );
     shell.check("resolve 99 3 -r cheaper", 5, &[]).await;
     shell.ok("resolve 3 3 -r cheaper", &[r#"llm_provider = "ollama""#]).await;
     shell.ok("conflicts", &["No conflict is waiting"]).await;

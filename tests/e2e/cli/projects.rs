@@ -13,7 +13,8 @@ async fn a_fault_in_a_map_is_drawn_with_its_fix() {
     check(mwa(&home), "map check nothing", 2, &["no file nothing", "research_pipeline"]).await;
     let map = "{\"nodes\": {\r\n  \"plan\": {\"affects\": [\"cdoe\"]},\r\n  \"code\": {}\r\n}}";
     std::fs::write(home.path().join("map.json"), map).unwrap();
-    check(mwa(&home), "map check map.json", 2, &["map.json:2:", "[\"cdoe\"]", "help:", "code"]).await;
+    check(mwa(&home), "map check map.json", 2, &["map.json:2:", "[\"cdoe\"]", "help:", "code"])
+        .await;
     check(mwa(&home), "map check map.json --json", 2, &["invalid_map", "line 2"]).await;
 }
 

@@ -18,9 +18,8 @@ async fn a_write_whose_reply_is_lost_happens_once() {
     let client = Client::new(&format!("http://{}", relay.local_addr().unwrap()), ADMIN_TOKEN);
     let target = server.url.replace("http://", "");
     tokio::spawn(async move {
-        let pair = async || {
-            (relay.accept().await.unwrap().0, TcpStream::connect(&target).await.unwrap())
-        };
+        let pair =
+            async || (relay.accept().await.unwrap().0, TcpStream::connect(&target).await.unwrap());
         let (mut caller, mut callee) = pair().await;
         let (mut replies, mut requests) = callee.split();
         tokio::select! {

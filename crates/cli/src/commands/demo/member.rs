@@ -53,9 +53,8 @@ impl Member {
         }
     }
 
-    pub async fn produce(&self, nodes: impl IntoIterator<Item = &&str>) -> Result<()> {
-        let produces =
-            nodes.into_iter().map(|node| NodeName::new(node)).collect::<Result<_, _>>()?;
+    pub async fn produce(&self, nodes: &[&str]) -> Result<()> {
+        let produces = nodes.iter().map(|node| NodeName::new(node)).collect::<Result<_, _>>()?;
         let agent = self.name.clone();
         self.call(Register { agent, watches: Vec::new(), produces, resend: false }).await?;
         Ok(())

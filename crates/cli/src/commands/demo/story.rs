@@ -106,7 +106,7 @@ async fn race(team: &mut Team, stage: Stage) -> Result<()> {
     let is_loss = |report: &Report| matches!(report.notice.news, News::ConflictLost(_));
     ensure!(reports.iter().any(is_loss), "the loser was not told");
 
-    modeller.produce(design::TEAM[1].1.iter().chain([&BUDGET])).await
+    modeller.produce(&[design::TEAM[1].1, &[BUDGET]].concat()).await
 }
 
 async fn overstep(architect: &Member, stage: Stage) -> Result<()> {
