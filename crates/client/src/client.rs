@@ -3,9 +3,9 @@
 use std::{error::Error as _, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use mwa_protocol::{Operation, Problem, Request, Value, WorldName};
+use mwa_protocol::{Operation, Problem, Request, Value, WorldName, Worlds};
 use reqwest::{Method, RequestBuilder, header::HeaderValue, redirect};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::Url;
 
@@ -96,12 +96,7 @@ impl Client {
     }
 
     pub async fn worlds(&self) -> Result<Vec<WorldName>, Error> {
-        #[derive(Deserialize)]
-        struct Page {
-            worlds: Vec<WorldName>,
-            next: Option<String>,
-        }
-        let mut page: Page = self.get("/v1/worlds").await?;
+        let mut page: Worlds = self.get("/v1/worlds").await?;
         let mut worlds = page.worlds;
         while let Some(cursor) = page.next {
             page = self

@@ -2,6 +2,9 @@
 
 use mwa_protocol::{Request, WorldName};
 
+use reqwest::Method;
+use serde::de::IgnoredAny;
+
 use crate::{Client, Error, Paged};
 
 /// One world on one server. Clones share the connection.
@@ -32,6 +35,12 @@ impl World {
     /// Runs one operation, as [`Client::call`] does.
     pub async fn call<R: Request>(&self, request: R) -> Result<R::Answer, Error> {
         self.client.call(&self.name, request).await
+    }
+
+    /// Deletes the world with all of its history. It takes the admin's token.
+    pub async fn delete(&self) -> Result<(), Error> {
+        let request = self.client.route(Method::DELETE, &self.path(""));
+        self.client.send::<IgnoredAny>(request).await.map(drop)
     }
 
     /// Reads a list to its end.

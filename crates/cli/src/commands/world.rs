@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mwa_client::{Method, World};
+use mwa_client::World;
 use mwa_protocol::{ApplyMap, Create, Created, GetSummary, MapChange, Value, WorldName};
-use serde::de::IgnoredAny;
+
 use serde_json::json;
 
 use crate::{
@@ -126,14 +126,14 @@ fn consequences(change: &MapChange) -> impl Iterator<Item = Line> {
 }
 
 async fn delete(world: &World, yes: bool, shared: &Shared) -> Result<Exit> {
-    let (client, name) = (world.client(), world.name());
+    let name = world.name();
     if !yes {
         let facts = count(world.call(GetSummary {}).await?.facts, "fact");
         if !output::confirm(&format!("Delete {name}, with {facts} and all history, for good?"))? {
             return Ok(Exit::Refused);
         }
     }
-    client.send::<IgnoredAny>(client.route(Method::DELETE, &world.path(""))).await?;
+    world.delete().await?;
     let line = Line::new(Tone::Plain, format!("The world {name} was deleted."));
     output::either(shared.json, &json!({"world": name, "deleted": true}), [line])?;
     Ok(Exit::Success)

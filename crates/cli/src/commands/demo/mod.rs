@@ -55,7 +55,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         let world = new_world(&Client::new(&admin.url, &admin.token)?, shared).await?;
         let mut team = Team::start(world.clone(), &connection.nats_url).await?;
         let opening = format!("Four agents design a fifth, in the world {}.", world.name());
-        stage.say(Line::new(Tone::Plain, opening).plain(" Each has its own NATS connection."))?;
+        stage.say(Line::new(Tone::Plain, opening).plain(" They talk to it over NATS."))?;
         story::tell(&mut team, stage, &args.intent).await?;
         conclude(&world, admin, stage).await?;
         told = true;
@@ -111,7 +111,8 @@ async fn conclude(world: &World, admin: &AdminFile, stage: Stage) -> Result<()> 
         view.facts.iter().filter(|(node, _)| node.as_str() != design::INTENT).collect();
     let (left, right) = cells.split_at(cells.len().div_ceil(2));
     for (row, cell) in left.iter().enumerate() {
-        let cells = std::iter::once((cell, 16)).chain(right.get(row).map(|cell| (cell, 0)));
+        let cells = std::iter::once((cell, if row < right.len() { 16 } else { 0 }))
+            .chain(right.get(row).map(|cell| (cell, 0)));
         stage.say(cells.fold(Line::default(), |line, ((node, fact), width)| {
             let value =
                 fact.value.as_str().map_or_else(|| narration::value(&fact.value), str::to_owned);
@@ -157,9 +158,8 @@ async fn read_back(world: &World, revision: Revision) -> Result<GraphCounts> {
 /// The lines hold no secret: the shell fetches it, into a variable that `ps` does not show.
 fn invite(world: &WorldName, admin: &AdminFile, shared: &Shared, stage: Stage) -> Result<()> {
     let program = std::env::current_exe()?;
-    let on_path = which::which("mwa").and_then(|found| Ok(found.canonicalize().ok()));
-    let mut words =
-        vec![if on_path.ok().flatten() == Some(program.clone()) { "mwa".into() } else { program }];
+    let on_path = which::which("mwa").ok().and_then(|found| found.canonicalize().ok());
+    let mut words = vec![if on_path.as_ref() == Some(&program) { "mwa".into() } else { program }];
     if let Some(data) = &shared.data {
         words.extend(["--data".into(), data.canonicalize()?]);
     }

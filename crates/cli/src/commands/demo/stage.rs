@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use anyhow::Result;
-use itertools::Itertools;
+
 use mwa_protocol::{AgentName, News, NodeName, Receipt, Status, Value};
 
 use super::member::Report;
@@ -12,9 +12,9 @@ use crate::{
     output::{self, Line, Tone},
 };
 
-const AGENT_WIDTH: usize = 10;
-const DEED_WIDTH: usize = 41;
-const TEXT_WIDTH: usize = 84;
+const AGENT_WIDTH: usize = 9;
+const DEED_WIDTH: usize = 36;
+const TEXT_WIDTH: usize = 68;
 
 /// With `--json` only the result is printed, and the stage is silent.
 #[derive(Clone, Copy)]
@@ -47,40 +47,36 @@ impl Stage {
         agent: &AgentName,
         node: &NodeName,
         value: &Value,
-        remark: &Line,
+        remark: Option<Line>,
     ) -> Result<()> {
-        let value = output::brief(value, TEXT_WIDTH);
+        let value = output::clean(value);
         let used = console::measure_text_width(&format!("{node} = {value}"));
         let gap = " ".repeat(DEED_WIDTH.saturating_sub(used) + 2);
-        self.say(
-            Self::by(agent)
-                .plain(node)
-                .plain(" = ")
-                .then(Tone::Strong, value)
-                .plain(gap)
-                .join(remark),
-        )
+        let remark = remark.map(|remark| Line::new(Tone::Plain, gap).join(&remark));
+        let deed = Self::by(agent).plain(node).plain(" = ").then(Tone::Strong, value);
+        self.say(deed.join(&remark.unwrap_or_default()))
     }
 
     /// A write with its outcome, and the reason if it did not stand.
     pub fn outcome(self, agent: &AgentName, value: &Value, receipt: &Receipt) -> Result<()> {
-        self.wrote(agent, &receipt.node, value, &narration::status(receipt.status))?;
+        self.wrote(agent, &receipt.node, value, Some(narration::status(receipt.status)))?;
         receipt.resolution.iter().try_for_each(|resolution| self.aside(&resolution.reason))
     }
 
     pub fn report(self, Report { agent, notice, answer }: &Report) -> Result<()> {
         match (&notice.news, answer) {
             (News::Redo(redo), Some((value, receipt))) => {
-                let changed = redo.changed.iter().map(|change| &change.node);
-                let mut causes =
-                    changed.chain(redo.inputs.keys().filter(|_| redo.changed.is_empty()));
-                let woken = Line::new(Tone::Faint, format!("woken by {}", causes.join(", ")));
+                // Of several inputs, the last to be written is the one that made the node ready.
+                let inputs = redo.based_on.iter().filter(|(node, _)| **node != redo.node);
+                let cause = inputs.max_by_key(|(_, revision)| **revision).map(|(node, _)| node);
+                let woken =
+                    Line::new(Tone::Faint, format!("woken by {}", cause.unwrap_or(&redo.node)));
                 let remark = match receipt.status {
                     Status::Applied => woken,
-                    Status::Agreed => woken.then(Tone::Good, "  unchanged"),
+                    Status::Agreed => woken.then(Tone::Good, ": same"),
                     _ => return self.outcome(agent, value, receipt),
                 };
-                self.wrote(agent, &redo.node, value, &remark)
+                self.wrote(agent, &redo.node, value, Some(remark))
             }
             (News::ConflictLost(loss), _) => {
                 let winner = narration::value(&loss.winner_value);

@@ -18,12 +18,11 @@ use super::{
 };
 use crate::output::{self, Line, Tone};
 
-const OPENING_INTENT: &str = "Answer questions about our docs";
-pub const DEFAULT_INTENT: &str = "Answer questions about our docs, and remember each customer";
+const OPENING_INTENT: &str = "Answer support questions";
+pub const DEFAULT_INTENT: &str = "Answer support questions, and remember each user";
 
 pub async fn tell(team: &mut Team, stage: Stage, intent: &str) -> Result<()> {
-    stage
-        .heading("1. The user says what to build. Each agent is woken when its inputs are ready")?;
+    stage.heading("1. The user says what to build. An agent is woken when its inputs are ready")?;
     state(team, stage, if intent == OPENING_INTENT { DEFAULT_INTENT } else { OPENING_INTENT })
         .await?;
 
@@ -38,7 +37,8 @@ pub async fn tell(team: &mut Team, stage: Stage, intent: &str) -> Result<()> {
     let runs = state(team, stage, intent).await?;
     let nodes = design::TEAM.iter().map(|(_, nodes)| nodes.len()).sum::<usize>() + 1;
     let spared = nodes.saturating_sub(runs);
-    let summary = format!("  {runs} of {nodes} nodes were redone; nobody was woken for {spared}.");
+    let summary =
+        format!("  {runs} of {nodes} nodes were redone. Nobody was woken for the other {spared}.");
     stage.say(Line::new(Tone::Good, summary))
 }
 
@@ -47,7 +47,7 @@ async fn state(team: &mut Team, stage: Stage, intent: &str) -> Result<usize> {
     let write = Write::new(AgentName::USER, INTENT.parse()?, intent.into());
     let receipt = team.world.call(write.clone()).await?;
     ensure!(receipt.status == Status::Applied, "the intent was {}", output::word(receipt.status));
-    stage.wrote(&write.agent, &write.node, &write.value, &Line::default())?;
+    stage.wrote(&write.agent, &write.node, &write.value, None)?;
     let reports = show_reports(team, stage).await?;
     Ok(reports.iter().filter(|report| report.answer.is_some()).count())
 }
@@ -93,15 +93,19 @@ async fn race(team: &mut Team, stage: Stage) -> Result<()> {
     let mut conflict = modeller.call(GetConflict { conflict }).await?;
     conflict.rivals.sort_by_key(|rival| rival.revision);
     for (rival, place) in conflict.rivals.iter().zip(["lands first", "lands second"]) {
-        let reason = rival.reason.as_deref().unwrap_or_default();
-        let remark = format!("{place}; confidence {}, {reason}", rival.confidence);
-        stage.wrote(&rival.agent, &rival.node, &rival.value, &Line::new(Tone::Faint, remark))?;
+        let remark = format!("{place}, confidence {}", rival.confidence);
+        stage.wrote(
+            &rival.agent,
+            &rival.node,
+            &rival.value,
+            Some(Line::new(Tone::Faint, remark)),
+        )?;
     }
     let winner = conflict.rivals.iter().find(|rival| Some(rival.revision) == conflict.leader);
     let (winner, verdict) = winner.zip(conflict.resolution).context("there was no verdict")?;
     let rule = output::word(verdict.rule_applied).replace('_', " ");
     stage.verdict(&winner.agent, &rule, verdict.confidence.get())?;
-    stage.aside(&verdict.reason)?;
+
     let reports = show_reports(team, stage).await?;
     let is_loss = |report: &Report| matches!(report.notice.news, News::ConflictLost(_));
     ensure!(reports.iter().any(is_loss), "the loser was not told");

@@ -5,16 +5,17 @@ mod shape;
 mod trial;
 
 use anyhow::{Context, Result, ensure};
-use mwa_client::{Client, Method};
+use mwa_client::Client;
 use mwa_protocol::Create;
 use rand::{SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
-use serde::{Serialize, de::IgnoredAny};
+use serde::Serialize;
 
 use self::{
     shape::Shape,
     trial::{Trial, Values, Waking},
 };
+use super::scratch::unless_interrupted;
 use crate::{exit::Exit, options::Shared, output};
 
 /// Count agent runs for MWA, for waking direct dependants, and for waking everyone
@@ -93,7 +94,8 @@ async fn measure(
 ) -> Result<(usize, Vec<Values>)> {
     let world = client.world(format!("bench-runs-{:016x}", rand::random::<u64>()).parse()?);
     world.call(Create { map: shape.map() }).await?;
-    let outcome = Trial { world: &world, shape, waking, values }.run(edits).await;
-    let deleted = client.send::<IgnoredAny>(client.route(Method::DELETE, &world.path(""))).await;
-    outcome.and_then(|outcome| Ok(deleted.map(|_| outcome)?))
+    let outcome =
+        unless_interrupted(Trial { world: &world, shape, waking, values }.run(edits)).await;
+    let deleted = world.delete().await;
+    outcome.and_then(|outcome| Ok(deleted.map(|()| outcome)?))
 }
