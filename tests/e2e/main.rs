@@ -1,5 +1,6 @@
 //! End-to-end tests of the real `mwa` binary, a module for each topic.
 
+mod arbiter;
 mod bare_nats;
 mod benchmarks;
 mod cli;

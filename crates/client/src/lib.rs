@@ -5,6 +5,7 @@
 //! handlers when the world has news for it.
 
 mod agent;
+mod arbiter;
 mod client;
 mod discovery;
 mod error;
@@ -18,6 +19,7 @@ mod subscription;
 mod world;
 
 pub use agent::{Agent, Failure, HandlerError, RunningAgent};
+pub use arbiter::{Arbiter, Ruling};
 pub use client::Client;
 pub use discovery::{Credential, Discovery};
 pub use error::Error;

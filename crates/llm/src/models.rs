@@ -58,6 +58,10 @@ impl Models {
         self.models.iter().map(move |model| (model.name.as_str(), alone(model)))
     }
 
+    pub fn with_budget_lifted(self) -> Self {
+        Self { budget: None, ..self }
+    }
+
     /// Of all questions that have ended.
     pub fn totals(&self) -> Totals {
         *self.totals.lock()

@@ -250,8 +250,23 @@ pub struct Advise {
     pub winner: Option<Revision>,
     pub confidence: Confidence,
     pub reason: String,
-    #[serde(default)]
+    /// False for the server's own model.
+    #[serde(default = "from_outside")]
     pub plugin: bool,
     #[serde(default)]
     pub consulted: Vec<Consultation>,
+}
+
+fn from_outside() -> bool {
+    true
+}
+
+/// A plug-in arbiter's request for a [`Case`]. The answer is a [`Judged`].
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NextCase {
+    /// The plug-in's name.
+    pub arbiter: AgentName,
+    #[serde(default)]
+    pub wait_ms: u64,
 }

@@ -12,6 +12,7 @@ mod context;
 mod demo;
 mod history;
 mod init;
+mod llm;
 mod log;
 mod map;
 mod read;
@@ -88,6 +89,7 @@ commands! {
 
     // Agents and models.
     Token => token,
+    Llm => llm,
 
     // Tools.
     Bench => bench,

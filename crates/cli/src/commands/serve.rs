@@ -3,6 +3,8 @@
 use std::{env, io::IsTerminal, path::PathBuf};
 
 use anyhow::{Context, Result};
+use mwa_arbiter::{Arbiter, Configuration};
+use mwa_client::Project;
 use mwa_graph::Graph;
 use mwa_protocol::{Problem, connection::DEFAULT_PORT};
 use mwa_runtime::{Role, Runtime, Settings};
@@ -24,6 +26,8 @@ Environment:
   MWA_PUBLIC_URL        The address under which a team reaches this server
   MWA_NATS_ISSUER_SEED  Lets issued tokens onto NATS
   NATS_MONITOR_URL      NATS's monitoring endpoint, to check that it syncs every write
+  MWA_ARBITER           The model for hard conflicts, as provider/model; see `mwa llm`
+  MWA_WEBHOOK_URL       Where to announce conflicts that wait for a person
   MWA_LOG               How much to log: warn, info or debug";
 
 /// Run the server alone, on your own NATS and Neo4j
@@ -83,7 +87,9 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     start_logging(shared.json);
     let server = mwa_server::Settings::from_environment()
         .map_err(|mistake| Problem::invalid(mistake.to_string()))?;
-    let settings = args.settings(shared)?;
+    let mut settings = args.settings(shared)?;
+    let arbiter = Arbiter::new(Configuration::load(Project::path().as_deref())?);
+    settings.adviser = Some(arbiter.clone());
     let mut interrupts = Interrupts::listen()?;
     let listener = TcpListener::bind((args.host.as_str(), args.port)).await.with_context(|| {
         format!("cannot listen on {}, port {}; try another --port", args.host, args.port)
@@ -93,6 +99,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         tracing::info!("NEO4J_URI is not set, so this server has no graph");
     }
     let runtime = Runtime::start(settings).await?;
+    let _arbiter_tasks = arbiter.attach(&runtime).await?;
     // Nobody reading the output is no reason to stop serving.
     let _ = match shared.json {
         true => output::json_line(&json!({"url": url})),

@@ -3,6 +3,8 @@
 use std::io::IsTerminal;
 
 use anyhow::Result;
+use mwa_arbiter::Configuration;
+use mwa_client::Project;
 use mwa_protocol::connection::DEFAULT_PORT;
 use mwa_stack::{Options, Stack};
 use serde_json::json;
@@ -27,6 +29,9 @@ pub struct Args {
 
 impl Args {
     pub fn options(&self, shared: &Shared) -> Result<Options> {
+        // The server inherits this folder and environment. It would find a mistake in them only
+        // after the services have started, and tell only its log.
+        Configuration::load(Project::path().as_deref())?;
         Ok(Options { data: shared.data_folder()?, port: self.port })
     }
 }

@@ -1,5 +1,6 @@
 //! Puts the routes behind their guards.
 
+mod cases;
 mod events;
 mod graph;
 mod maps;
@@ -35,6 +36,7 @@ pub(crate) fn router(app: &App) -> Router {
         .routes(routes!(graph::get_context))
         .routes(routes!(graph::rebuild_graph))
         .routes(routes!(graph::audit_world))
+        .routes(routes!(cases::next_case))
         .routes(routes!(events::follow_events))
         .routes(routes!(socket::open_socket))
         .routes(routes!(tokens::list_tokens, tokens::issue_token))

@@ -31,6 +31,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .route::<GetConflicts>(Get, "/conflicts", "Lists conflicts")
         .route::<GetConflict>(Get, "/conflicts/{conflict}", "Reads one conflict")
         .route::<Resolve>(Post, "/conflicts/{conflict}/verdict", "Rules on a conflict")
+        .route::<Advise>(Post, "/conflicts/{conflict}/advice", "Answers a plug-in arbiter's case")
         .route::<GetAgents>(Get, "/agents", "Lists the registered agents")
         .route::<Register>(Put, "/agents/{agent}", "Registers an agent")
         .route::<GetNotices>(Get, "/agents/{agent}/notices", "Lists or waits for notices")
@@ -46,7 +47,6 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .callable::<GetSummary>()
         .callable::<GetRoutes>()
         .callable::<Judge>()
-        .callable::<Advise>()
         .finish()
 }
 

@@ -1,0 +1,28 @@
+//! Where a plug-in arbiter gets its cases.
+
+use axum::Json;
+use axum::extract::State;
+use mwa_protocol::{Judged, NextCase, parse_json};
+
+use crate::extract::{Body, NoQuery, World};
+use crate::{App, Caller, Refusal};
+
+/// Waits for a conflict that the rules cannot decide, and marks a plug-in arbiter as present
+#[utoipa::path(
+    post,
+    path = "/v1/worlds/{world}/cases/next",
+    request_body = NextCase,
+    responses((status = OK, body = Judged))
+)]
+pub(super) async fn next_case(
+    State(app): State<App>,
+    caller: Caller,
+    World(world): World,
+    _: NoQuery,
+    Body(body): Body,
+) -> Result<Json<Judged>, Refusal> {
+    caller.permit_admin()?;
+    let next = mwa_arbiter::next_case(&app.runtime, &world, parse_json(&body)?);
+    let judged = app.shutdown.run_until_cancelled(next).await.transpose()?;
+    Ok(Json(judged.unwrap_or(Judged { case: None })))
+}

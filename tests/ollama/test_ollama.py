@@ -1,0 +1,67 @@
+"""A real Ollama with a tiny model, which tests the wire and not the model's judgement."""
+
+import json
+import os
+import subprocess
+from typing import Literal
+
+import pytest
+from mwa.llm import LLMProvider
+from pydantic import BaseModel
+from servers import MWA, Server, clean_environment
+
+URL = os.environ["MWA_TEST_OLLAMA_URL"]
+
+
+def configure(folder, provider):
+    (folder / "mwa.toml").write_text(
+        f'[arbiter]\nmodel = "{provider}/smollm2"\nbase_url = "{URL}"\napi_key_env = "TEST_KEY"\n'
+        'temperature = 0\nmax_tokens = 120\nretries = 0\ntimeout = "4m"\n'
+    )
+    return {"TEST_KEY": "ignored-by-ollama"}
+
+
+@pytest.mark.parametrize("provider", ["ollama", "anthropic"])
+def test_check_chats_and_streams_on_both_endpoints(tmp_path, provider):
+    environment = {**clean_environment(), **configure(tmp_path, provider)}
+    done = subprocess.run(
+        [MWA, "llm", "check", "--json"], cwd=tmp_path, env=environment, capture_output=True
+    )
+    print(done.stdout.decode())
+    chat, stream, structured = json.loads(done.stdout)["trials"]
+    assert (chat["error"], stream["error"]) == (None, None)
+    assert all(trial["output_tokens"] > 0 for trial in (chat, stream, structured))
+    assert structured["error"] is None
+
+
+def test_a_server_of_mwa_up_asks_the_model_in_both_orders(tmp_path):
+    with Server(tmp_path, settings=configure(tmp_path, "ollama")) as server:
+        nodes = {"capital_of_france": {"impact": "high"}}
+        world = server.create_world({"version": "1", "domain": "d", "nodes": nodes})
+        for agent, value in [("a", "Lyon"), ("b", "Paris")]:
+            write = {"agent": agent, "node": "capital_of_france", "value": value}
+            receipt = server.request(
+                "POST", f"/v1/worlds/{world}/writes", {**write, "wait_ms": 300_000}
+            )
+    resolution = receipt["resolution"]
+    print(json.dumps(resolution))
+    assert resolution["rule_applied"] == "model"
+    first, second = resolution["consulted"]
+    assert (first["error"], second["error"]) == (None, None)
+    assert first["input_tokens"] > 0
+    if first["winner"] != second["winner"]:
+        assert receipt["status"] == "escalated_to_human"
+
+
+class Sky(BaseModel):
+    colour: Literal["blue", "red"]
+
+
+async def test_the_python_provider_chats_streams_and_gives_json():
+    model = LLMProvider.ollama(model="smollm2", base_url=URL, temperature=0)
+    question = "What colour is a clear sky?"
+    reply = await model.chat(question, max_tokens=6)
+    assert reply.text
+    assert reply.output_tokens > 0
+    assert len([piece async for piece in model.stream(question, max_tokens=6)]) > 1
+    assert isinstance(await model.structured(question, Sky, max_tokens=40), Sky)
