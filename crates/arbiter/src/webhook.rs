@@ -29,8 +29,8 @@ const CONSUMER: &str = "webhook";
 const LOOK_FOR_WORLDS: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRIES: usize = 4;
-/// Longer than one try and the pause after it.
-const ACK_WAIT: Duration = Duration::from_secs(20);
+/// How long a server may be silent before another gets its commit.
+const ACK_WAIT: Duration = Duration::from_secs(5);
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -86,7 +86,10 @@ impl Webhook {
                 if conflict.status == ConflictStatus::Escalated
                     && self.announced.get(&key).await?.is_none()
                 {
-                    self.announce(world, &conflict, &message).await;
+                    tokio::select! {
+                        () = self.announce(world, &conflict) => {}
+                        () = keep(&message) => {}
+                    }
                     self.announced.put(key, "sent".into()).await?;
                 }
             }
@@ -96,7 +99,7 @@ impl Webhook {
     }
 
     /// Values and reasons stay behind. `text`, which chat services format, holds no agent's words.
-    async fn announce(&self, world: &WorldName, conflict: &Conflict, message: &Message) {
+    async fn announce(&self, world: &WorldName, conflict: &Conflict) {
         let id = conflict.id;
         let body = json!({
             "event": "escalation",
@@ -109,7 +112,6 @@ impl Webhook {
             "opened_at": conflict.opened_at,
         });
         let send = || async {
-            let _ = message.ack_with(AckKind::Progress).await;
             match self.http.post(self.url.clone()).json(&body).timeout(TIMEOUT).send().await {
                 Ok(response) if response.status().is_success() => Ok(()),
                 Ok(response) => Err(format!("HTTP {}", response.status())),
@@ -120,6 +122,14 @@ impl Webhook {
         if let Err(cause) = send.retry(pauses.with_jitter().with_max_times(RETRIES)).await {
             tracing::warn!(%world, conflict = %id, cause, "the webhook did not take an escalation");
         }
+    }
+}
+
+/// Never ends.
+async fn keep(message: &Message) {
+    loop {
+        let _ = message.ack_with(AckKind::Progress).await;
+        sleep(ACK_WAIT / 5).await;
     }
 }
 

@@ -49,7 +49,7 @@ impl Bench {
     /// A blind write that does not wait for its verdict.
     async fn write(&self, agent: &str, node: &str, value: &str) -> Value {
         let write = json!({"agent": agent, "node": node, "value": value, "wait_ms": 0,
-            "reason": format!("{value} it is")});
+            "reason": format!("{value:.80} it is")});
         self.server.post(&self.path("/writes"), write).await
     }
 
