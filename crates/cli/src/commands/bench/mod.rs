@@ -1,5 +1,6 @@
 //! `mwa bench`: measurements, a file for each.
 
+mod arbiter;
 mod runs;
 mod scale;
 mod scratch;
@@ -18,6 +19,7 @@ super::commands! {
     Writes => writes,
     Scale => scale,
     Runs => runs,
+    Arbiter => arbiter,
 }
 
 pub async fn run(args: Args, shared: &Shared) -> anyhow::Result<Exit> {
