@@ -34,9 +34,8 @@ pub(crate) fn describe<R: Request<Answer: ToSchema> + ToSchema>(
     schemas: &mut Schemas,
 ) -> OperationBuilder {
     let mut request = fields::<R>(schemas);
-    let answer = ResponseBuilder::new()
-        .description(R::Answer::name())
-        .content(JSON, Content::new(Some(refer::<R::Answer>(schemas))));
+    let answer =
+        ResponseBuilder::new().content(JSON, Content::new(Some(refer::<R::Answer>(schemas))));
     let mut route = OperationBuilder::new()
         .operation_id(Some(operation_name::<R>()))
         .description(request.description.take())
@@ -66,8 +65,8 @@ pub(crate) fn tagged<R: ToSchema>(schemas: &mut Schemas) -> RefOr<Schema> {
     request.title(Some(name)).property("op", tag).required("op").into()
 }
 
-/// Adds the world parameter, the errors and the token to every route.
-pub(crate) fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
+/// The document as JSON, with the world parameter, the errors and the token added to every route.
+pub(crate) fn complete(mut document: openapi::OpenApi) -> String {
     let problem = |description: &str| {
         let content = Content::new(Some(Ref::from_schema_name(Problem::name())));
         ResponseBuilder::new().description(description).content(PROBLEM_JSON, content).into()
@@ -80,6 +79,11 @@ pub(crate) fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
         let routes = [&mut item.get, &mut item.put, &mut item.post, &mut item.delete];
         for route in routes.into_iter().flatten() {
             let responses = &mut route.responses.responses;
+            if let Some(RefOr::T(answer)) = responses.get_mut("200")
+                && answer.description.is_empty()
+            {
+                answer.description = "The answer".to_owned();
+            }
             responses.insert("4XX".into(), problem("Refused, for the reason in `code`"));
             responses.insert("5XX".into(), problem("The log or the graph cannot be used"));
         }
@@ -88,7 +92,9 @@ pub(crate) fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
     }
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
-    document
+    // utoipa calls every integer signed, and none in the protocol is.
+    let json = document.to_json().expect("the document is plain data");
+    json.replace(r#""format":"int64""#, r#""format":"uint64""#)
 }
 
 fn fields<R: ToSchema>(schemas: &mut Schemas) -> Object {
@@ -130,6 +136,7 @@ fn without_null(schema: RefOr<Schema>) -> RefOr<Schema> {
             if let SchemaType::Array(types) = &object.schema_type {
                 object.schema_type = types[0].clone().into();
             }
+            object.default.take_if(|default| default.is_null());
             object.into()
         }
         other => other,

@@ -38,3 +38,19 @@ impl IntoResponse for Refusal {
         (status, advice, [(header::CONTENT_TYPE, PROBLEM_JSON)], Json(problem)).into_response()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_passing_problem_invites_a_retry() {
+        for (code, status, invites) in
+            [(Code::Busy, 429, true), (Code::Unavailable, 503, true), (Code::TooLarge, 413, false)]
+        {
+            let response = Refusal(Problem::new(code, "")).into_response();
+            assert_eq!(response.status(), status);
+            assert_eq!(response.headers().contains_key(header::RETRY_AFTER), invites);
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Notices over WebSocket and SSE: order, resuming, bounds and clients that stop reading.
 
+use mwa_stack::fixture::PrivateNats;
 use serde_json::{Value as Json, json};
 
 use super::wire::{Api, Events, column, map, refused};
@@ -152,4 +153,51 @@ async fn a_client_that_stops_reading_is_dropped_with_its_cursor() {
     }
     let resumed = api.request("GET W/agents/w/events").header("last-event-id", received);
     assert_eq!(Events::open(resumed).await.next().await.unwrap().0, Some(received + 1));
+}
+
+#[tokio::test]
+async fn a_stopping_server_ends_every_wait() {
+    let nats = PrivateNats::start().await;
+    let mut api = Api::on(Server::on(&nats).start().await).await;
+    let mut stopping = Server::on(&nats).start().await;
+    api.url.clone_from(&stopping.url);
+    api.watch("w", "plan").await;
+    api.write("a", "plan", 1).await;
+    let mut socket = api.socket().await;
+    socket.subscribe("w", 0).await.unwrap();
+    socket.notice().await;
+    let mut events = Events::open(api.request("GET W/agents/w/events?after=1")).await;
+    stopping.stop().await;
+    assert_eq!(socket.next().await, Err((1001, json!({"after": 1}))));
+    assert_eq!(events.next().await, None);
+}
+
+#[tokio::test]
+async fn answers_that_nobody_reads_do_not_pile_up() {
+    /// Of 250 KB each, which is well over what a socket may hold.
+    const POLLS: usize = 250;
+    let server = Server::plan().await.variables([("MWA_STALL_MS", "600000")]);
+    let api = Api::on(server.start().await).await;
+    api.watch("w", "plan").await;
+    let poll = json!({"op": "get_notices", "agent": "w", "wait_ms": 60_000});
+    let mut sockets = [api.socket().await, api.socket().await];
+    for socket in &mut sockets {
+        for _ in 0..POLLS {
+            socket.send(json!({"call": poll})).await;
+        }
+        socket.call(json!({"op": "get_summary"})).await.unwrap();
+    }
+    api.write("a", "plan", " ".repeat(250_000)).await;
+
+    // The first is not read until the second, which asked later, has had all its answers.
+    let [mut idle, mut witness] = sockets;
+    for _ in 0..POLLS {
+        witness.next().await.unwrap();
+    }
+    let mut refusals = 0;
+    for _ in 0..POLLS {
+        refusals += usize::from(idle.next().await.unwrap()["error"]["code"] == "busy");
+    }
+    assert!((1..POLLS).contains(&refusals), "{refusals}");
+    assert_eq!(idle.call(poll).await.unwrap()["seq"], 1);
 }

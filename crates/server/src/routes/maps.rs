@@ -85,7 +85,7 @@ pub(super) async fn apply_map(
     Body(body): Body,
 ) -> Result<impl IntoResponse, Refusal> {
     caller.permit(&world, Access::Admin)?;
-    let request = ApplyMap { if_match: if_match(&headers)?, map: parse(body).await?, preview };
+    let request = ApplyMap { map: parse(body).await?, if_match: if_match(&headers)?, preview };
     let change: MapChange = caller.call(&world, request).await?;
     Ok((entity_tag(change.revision), Json(change)))
 }

@@ -48,7 +48,7 @@ pub(crate) fn router(app: &App) -> Router {
         .routes(routes!(health))
         .merge(guarded)
         .split_for_parts();
-    let document = openapi::complete(document).to_json().expect("the document is plain data");
+    let document = openapi::complete(document);
     router
         .route("/openapi.json", get(([(header::CONTENT_TYPE, JSON)], Bytes::from(document))))
         .with_state(app.clone())

@@ -1,7 +1,7 @@
 //! The JSON frames of the WebSocket, and the reasons for which it closes.
 
 use axum::extract::ws::{CloseFrame, Message, close_code};
-use mwa_protocol::{AgentName, Answer, Code, Notice, Operation, Problem, parse_json};
+use mwa_protocol::{AgentName, Code, Notice, Operation, Problem, limits, parse_json};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
@@ -42,6 +42,10 @@ pub(super) fn read(bytes: &[u8]) -> (Reference, Result<Ask, Problem>) {
             return (Json::Null, Err(Problem::new(Code::InvalidJson, detail)));
         }
     };
+    if reference.to_string().len() > limits::ID_BYTES {
+        let detail = format!("`ref` is too long; the limit is {} bytes", limits::ID_BYTES);
+        return (Json::Null, Err(Problem::new(Code::TooLarge, detail)));
+    }
     let ask = match (call, subscribe) {
         (Some(call), None) => parse_json(call.get().as_bytes()).map(Ask::Call),
         (None, Some(subscribe)) => parse_json(subscribe.get().as_bytes()).map(Ask::Subscribe),
@@ -50,9 +54,8 @@ pub(super) fn read(bytes: &[u8]) -> (Reference, Result<Ask, Problem>) {
     (reference, ask)
 }
 
-pub(super) fn answer(reference: &Reference, answer: &Answer) -> Message {
-    let body = answer.body();
-    Message::text(format!(r#"{{"ref":{reference},"answer":{}}}"#, String::from_utf8_lossy(&body)))
+pub(super) fn answer(reference: &Reference, body: &[u8]) -> Message {
+    Message::text(format!(r#"{{"ref":{reference},"answer":{}}}"#, String::from_utf8_lossy(body)))
 }
 
 pub(super) fn subscribed(reference: &Reference, latest: u64) -> Message {

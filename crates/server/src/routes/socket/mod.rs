@@ -1,6 +1,7 @@
 //! Calls and notices over one WebSocket.
 
 mod frame;
+mod peer;
 mod session;
 
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
@@ -8,6 +9,7 @@ use axum::extract::{State, WebSocketUpgrade};
 use axum::response::Response;
 use mwa_protocol::{Access, Problem};
 
+use self::peer::Peer;
 use self::session::Session;
 use crate::extract::{DISCARDED_BYTES, NoQuery, World};
 use crate::{App, Caller, Refusal};
@@ -39,6 +41,6 @@ pub(super) async fn open_socket(
         .max_frame_size(DISCARDED_BYTES)
         .max_message_size(DISCARDED_BYTES);
     Ok(upgrade.on_upgrade(move |socket| {
-        app.sockets.track_future(Session::new(app.clone(), caller, world, socket).run())
+        app.sockets.track_future(Session::new(Peer::new(app.clone(), caller, world), socket).run())
     }))
 }

@@ -1,32 +1,27 @@
 //! One open WebSocket.
 //!
 //! One loop reads and writes. While a send is blocked it takes no new request and fetches no new
-//! page, so a client that stops reading cannot make the server hold more than it already does.
+//! page, so a client that stops reading costs only what it had already asked for.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::ws::{Message, WebSocket};
 use futures::SinkExt;
-use mwa_protocol::{AgentName, Code, Notice, Problem, Transport, WorldName};
+use mwa_protocol::{AgentName, Code, Problem};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Instant, interval_at, timeout};
 
-use super::frame::{self, Ask, Ending, Reference, Subscribe};
+use super::frame::{self, Ending};
+use super::peer::{Done, Peer};
 use crate::feed::Feed;
-use crate::{App, Caller};
 
 /// Calls in flight and subscriptions, together.
 const MOST_TASKS: usize = 1024;
 const PING: Duration = Duration::from_secs(20);
 const UNANSWERED_PINGS: u32 = 3;
-
-/// What a task hands back to the loop.
-enum Done {
-    Reply(Message),
-    Subscribed(Reference, Feed, u64),
-    Page(Feed, Result<Vec<Notice>, Problem>),
-}
 
 struct Subscription {
     /// The task that is fetching its next page.
@@ -35,9 +30,7 @@ struct Subscription {
 }
 
 pub(super) struct Session {
-    app: App,
-    caller: Caller,
-    world: WorldName,
+    peer: Arc<Peer>,
     socket: WebSocket,
     tasks: JoinSet<Done>,
     subscriptions: HashMap<AgentName, Subscription>,
@@ -45,30 +38,31 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(app: App, caller: Caller, world: WorldName, socket: WebSocket) -> Self {
+    pub(super) fn new(peer: Peer, socket: WebSocket) -> Self {
         let (tasks, subscriptions) = Default::default();
-        Self { app, caller, world, socket, tasks, subscriptions, unanswered_pings: 0 }
+        Self { peer: Arc::new(peer), socket, tasks, subscriptions, unanswered_pings: 0 }
     }
 
     pub(super) async fn run(mut self) {
-        let (revoked, shutdown) = (self.caller.revoked().clone(), self.app.shutdown.clone());
+        let (revoked, shutdown) =
+            (self.peer.caller.revoked().clone(), self.peer.app.shutdown.clone());
         let ending = tokio::select! {
             biased;
             () = revoked.cancelled() => Ending::Revoked,
             () = shutdown.cancelled() => Ending::Stopping,
             Err(ending) = self.serve() => ending,
         };
-        let Self { app, mut socket, tasks, subscriptions, .. } = self;
+        let Self { peer, mut socket, tasks, subscriptions, .. } = self;
         drop(tasks);
         let after = subscriptions.values().map(|subscription| subscription.sent).min();
         // The listener bounds this send. It fails if the client has closed first.
         let _ = socket.send(ending.frame(after.unwrap_or(0))).await;
         // Hanging up with input unread would reset the connection and lose the closing frame.
         let farewell = async { while let Some(Ok(_)) = socket.recv().await {} };
-        let _ = timeout(app.settings.stall, farewell).await;
+        let _ = timeout(peer.app.settings.stall, farewell).await;
     }
 
-    async fn serve(&mut self) -> Result<std::convert::Infallible, Ending> {
+    async fn serve(&mut self) -> Result<Infallible, Ending> {
         let mut pings = interval_at(Instant::now() + PING, PING);
         loop {
             tokio::select! {
@@ -95,7 +89,7 @@ impl Session {
                     self.queue(Message::Ping(Default::default())).await?;
                 }
             }
-            unless_stalled(self.app.settings.stall, self.socket.flush()).await?;
+            unless_stalled(self.peer.app.settings.stall, self.socket.flush()).await?;
         }
     }
 
@@ -107,8 +101,7 @@ impl Session {
         let (reference, ask) = frame::read(&message.into_data());
         let problem = match ask {
             Ok(ask) if self.tasks.len() < MOST_TASKS => {
-                let (app, caller) = (self.app.clone(), self.caller.clone());
-                self.tasks.spawn(perform(app, caller, self.world.clone(), reference, ask));
+                self.tasks.spawn(self.peer.clone().perform(reference, ask));
                 return Ok(());
             }
             Ok(_) => {
@@ -122,7 +115,7 @@ impl Session {
 
     async fn finish(&mut self, task: Id, done: Done) -> Result<(), Ending> {
         match done {
-            Done::Reply(message) => self.queue(message).await,
+            Done::Reply(message, _room) => self.queue(message).await,
             Done::Subscribed(reference, feed, latest) => {
                 self.fetch(feed);
                 self.queue(frame::subscribed(&reference, latest)).await
@@ -157,30 +150,8 @@ impl Session {
 
     /// Once this returns, the message goes out before any closing frame.
     async fn queue(&mut self, message: Message) -> Result<(), Ending> {
-        unless_stalled(self.app.settings.stall, self.socket.feed(message)).await
+        unless_stalled(self.peer.app.settings.stall, self.socket.feed(message)).await
     }
-}
-
-async fn perform(
-    app: App,
-    caller: Caller,
-    world: WorldName,
-    reference: Reference,
-    ask: Ask,
-) -> Done {
-    let problem = match ask {
-        Ask::Call(operation) => match caller.execute(&world, operation).await {
-            Ok(answer) => return Done::Reply(frame::answer(&reference, &answer)),
-            Err(problem) => problem,
-        },
-        Ask::Subscribe(Subscribe { agent, after }) => {
-            match Feed::open(&app, caller, world, agent, after, Transport::WebSocket).await {
-                Ok((feed, latest)) => return Done::Subscribed(reference, feed, latest),
-                Err(problem) => problem,
-            }
-        }
-    };
-    Done::Reply(frame::error(&reference, &problem))
 }
 
 async fn unless_stalled(

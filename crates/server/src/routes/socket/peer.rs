@@ -1,0 +1,65 @@
+//! Runs what the client of one WebSocket asks for.
+
+use std::sync::Arc;
+
+use axum::extract::ws::Message;
+use mwa_protocol::{Access, Code, Notice, Operation, Problem, Transport, WorldName, limits};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::frame::{self, Ask, Reference, Subscribe};
+use crate::feed::Feed;
+use crate::{App, Caller};
+
+/// Answers to reads that may wait for the client. A few bytes can ask for a whole page, so a
+/// bound on the number of calls is not enough.
+const UNSENT_BYTES: usize = 4 * limits::PAGE_BYTES;
+
+/// What a task hands back to its session.
+pub(super) enum Done {
+    /// With the room that it takes until it is sent.
+    Reply(Message, Option<OwnedSemaphorePermit>),
+    Subscribed(Reference, Feed, u64),
+    Page(Feed, Result<Vec<Notice>, Problem>),
+}
+
+pub(super) struct Peer {
+    pub(super) app: App,
+    pub(super) caller: Caller,
+    world: WorldName,
+    room: Arc<Semaphore>,
+}
+
+impl Peer {
+    pub(super) fn new(app: App, caller: Caller, world: WorldName) -> Self {
+        Self { app, caller, world, room: Arc::new(Semaphore::new(UNSENT_BYTES)) }
+    }
+
+    pub(super) async fn perform(self: Arc<Self>, reference: Reference, ask: Ask) -> Done {
+        let done = match ask {
+            Ask::Call(operation) => self.call(&reference, operation).await,
+            Ask::Subscribe(request) => self.subscribe(&reference, request).await,
+        };
+        done.unwrap_or_else(|problem| Done::Reply(frame::error(&reference, &problem), None))
+    }
+
+    async fn call(&self, reference: &Reference, operation: Operation) -> Result<Done, Problem> {
+        let only_reads = matches!(operation.access(), Access::Read | Access::Hear(_))
+            || matches!(operation, Operation::GetLog(_));
+        let body = self.caller.execute(&self.world, operation).await?.body();
+        let room = self.room.clone().try_acquire_many_owned(body.len().min(UNSENT_BYTES) as u32);
+        // `busy` promises that nothing happened, so the answer to a change is never dropped.
+        if only_reads && room.is_err() {
+            let detail = "too many answers are waiting to be read; read them, then ask again";
+            return Err(Problem::new(Code::Busy, detail));
+        }
+        Ok(Done::Reply(frame::answer(reference, &body), room.ok()))
+    }
+
+    async fn subscribe(&self, reference: &Reference, request: Subscribe) -> Result<Done, Problem> {
+        let (caller, world) = (self.caller.clone(), self.world.clone());
+        let Subscribe { agent, after } = request;
+        let (feed, latest) =
+            Feed::open(&self.app, caller, world, agent, after, Transport::WebSocket).await?;
+        Ok(Done::Subscribed(reference.clone(), feed, latest))
+    }
+}
