@@ -5,11 +5,14 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_io_timeout::TimeoutWriter;
 
 /// A connection outlasts a stall, so that a client that wakes up finds why its WebSocket closed.
 const STALLS_BEFORE_HANGING_UP: u32 = 3;
+/// Each connection is an open file, and a shell often allows only 256 or 1,024 of those.
+const OPEN_FILES: rlim_t = 65_536;
 
 pub(crate) struct Listener {
     listener: TcpListener,
@@ -18,6 +21,10 @@ pub(crate) struct Listener {
 
 impl Listener {
     pub(crate) fn new(listener: TcpListener, stall: Duration) -> Self {
+        if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            // Where the system refuses, the server works within the limit that it has.
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES.max(soft).min(hard), hard);
+        }
         Self { listener, write_timeout: stall * STALLS_BEFORE_HANGING_UP }
     }
 }
