@@ -77,9 +77,10 @@ async fn a_thawed_owner_serves_nothing_old() {
     let (mut owner, other, name) = world_with_owner(&nats).await;
     let fact = format!("/v1/worlds/{name}/facts/plan");
     owner.write(&name, "a", "plan", json!("old")).await;
+    let first = status(&other, &name).await["server"].take();
     owner.signal(Signal::SIGSTOP);
-    // A read outlasts the change of owner, where a write would be told that its fate is unknown.
-    assert_eq!(other.get(&fact).await["fact"]["value"], "old");
+    let moved = async || (status(&other, &name).await["server"] != first).then_some(());
+    eventually("the other server has the world", moved).await;
     other.write(&name, "a", "plan", json!("new")).await;
 
     let early = tokio::spawn(owner.request(reqwest::Method::GET, &fact).send());

@@ -6,6 +6,7 @@ mod benchmarks;
 mod cli;
 mod crashes;
 mod failover;
+mod nats_setups;
 mod projection;
 mod rust_sdk;
 mod serve;

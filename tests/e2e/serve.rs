@@ -1,17 +1,16 @@
 //! How `mwa serve` starts, refuses to start, and stops.
 
-use std::{fs, process::Command};
-
-use mwa_stack::{Port, Process, fixture};
+use futures::StreamExt;
+use mwa_stack::{Port, fixture};
 use serde_json::json;
 
 use crate::{
-    support::{ADMIN_TOKEN, AGENT_TOKEN, Server, eventually, mwa},
+    support::{ADMIN_TOKEN, AGENT_TOKEN, PATIENCE, Server, mwa},
     workload::map,
 };
 
 /// What a server that will not start says.
-fn refusal(variables: &[(&str, &str)]) -> String {
+pub fn refusal(variables: &[(&str, &str)]) -> String {
     let home = fixture::scratch_folder();
     let output = mwa(&home).args(["serve", "--port", "0"]).envs(variables.iter().copied()).output();
     let output = output.unwrap();
@@ -31,38 +30,6 @@ fn a_missing_or_wrong_setting_is_named_and_no_secret_is() {
 }
 
 #[tokio::test]
-async fn a_nats_that_does_not_sync_is_refused_unless_allowed() {
-    let folder = fixture::scratch_folder();
-    for (sync_interval, arguments) in [("2m", &["--allow-unsynced"][..]), ("always", &[])] {
-        let (port, monitor_port) = (Port::free().unwrap(), Port::free().unwrap());
-        let configuration = folder.path().join("nats.conf");
-        fs::write(
-            &configuration,
-            format!(
-                "listen: \"127.0.0.1:{port}\"\nhttp: \"127.0.0.1:{monitor_port}\"\n\
-             jetstream {{ store_dir: {:?}, sync_interval: \"{sync_interval}\" }}",
-                folder.path()
-            ),
-        )
-        .unwrap();
-        let mut command = Command::new(fixture::nats_program().await);
-        command.arg("--config").arg(configuration).arg("--log").arg(folder.path().join("log"));
-        let _nats = Process::spawn(&mut command).unwrap();
-        let (url, monitor) =
-            (format!("nats://127.0.0.1:{port}"), format!("http://127.0.0.1:{monitor_port}"));
-        eventually("NATS listens", async || async_nats::connect(&url).await.ok()).await;
-
-        let variables =
-            [("MWA_TOKEN", ADMIN_TOKEN), ("NATS_URL", &url), ("NATS_MONITOR_URL", &monitor)];
-        if !arguments.is_empty() {
-            assert!(refusal(&variables).contains("sync_interval: always"));
-        }
-        let plan = crate::support::Plan::default().variables(variables);
-        plan.arguments(arguments.iter().copied()).start().await.get("/health").await;
-    }
-}
-
-#[tokio::test]
 async fn stopping_ends_waits_and_the_log_holds_no_value_or_secret() {
     let mut server = Server::plan().await.variables([("MWA_LOG", "trace")]).start().await;
     let world = server.create_world(map()).await;
@@ -75,8 +42,7 @@ async fn stopping_ends_waits_and_the_log_holds_no_value_or_secret() {
     agent.request(subject, json!({"op": "get_summary"}).to_string().into()).await.unwrap();
 
     server.stop().await;
-    let reply =
-        tokio::time::timeout(crate::support::PATIENCE, futures::StreamExt::next(&mut replies));
+    let reply = tokio::time::timeout(PATIENCE, replies.next());
     assert_eq!(reply.await.unwrap().unwrap().payload, r#"{"notices":[],"seq":0}"#);
     let log = server.log();
     assert!(log.contains(&format!("MWA is serving at {}", server.url)), "{log}");

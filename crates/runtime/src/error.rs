@@ -29,7 +29,7 @@ pub enum Error {
 }
 
 pub fn unavailable(cause: impl Display) -> Problem {
-    Problem::new(Code::Unavailable, format!("{cause}; try again, a write with the same `id`"))
+    Problem::new(Code::Unavailable, format!("{cause}; try again, and keep the `id` of a write"))
 }
 
 pub fn nats_failed(cause: impl Display) -> Problem {

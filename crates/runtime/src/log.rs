@@ -1,7 +1,7 @@
 //! A world's log: one JetStream stream, one commit to a message.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -66,16 +66,29 @@ impl Logs {
 
     /// The worlds that have been created, sorted.
     pub async fn list(&self) -> Result<Vec<WorldName>, Problem> {
-        let streams: Vec<Info> =
+        // A stream that is electing a leader has a name but no description.
+        let described: Vec<Info> =
             self.jetstream.streams().try_collect().await.map_err(nats_failed)?;
-        let mut worlds: Vec<WorldName> = streams
+        let is_world =
+            |info: &Info| info.state.last_sequence > 0 && info.config.metadata.contains_key(ID_KEY);
+        let others: HashSet<_> = described
+            .into_iter()
+            .filter(|info| !is_world(info))
+            .map(|info| info.config.name)
+            .collect();
+        let mut worlds: Vec<WorldName> = self
+            .stream_names()
+            .await?
             .iter()
-            .filter(|info| info.state.last_sequence > 0)
-            .filter(|info| info.config.metadata.contains_key(ID_KEY))
-            .filter_map(|info| info.config.name.strip_prefix("MWA_")?.parse().ok())
+            .filter(|name| !others.contains(*name))
+            .filter_map(|name| name.strip_prefix("MWA_")?.parse().ok())
             .collect();
         worlds.sort();
         Ok(worlds)
+    }
+
+    async fn stream_names(&self) -> Result<Vec<String>, Problem> {
+        self.jetstream.stream_names().try_collect().await.map_err(nats_failed)
     }
 
     async fn info(&self, world: &WorldName) -> Result<Option<Info>, Problem> {
@@ -119,9 +132,7 @@ impl Logs {
     pub async fn create(&self, world: &WorldName) -> Result<(), Problem> {
         let _creating = self.creating.lock().await;
         let name = subject::stream(world);
-        let names: Vec<_> =
-            self.jetstream.stream_names().try_collect().await.map_err(nats_failed)?;
-        match names.iter().find(|other| other.eq_ignore_ascii_case(&name)) {
+        match self.stream_names().await?.iter().find(|other| other.eq_ignore_ascii_case(&name)) {
             Some(same) if *same == name => return Ok(()),
             Some(twin) => {
                 let detail = format!(

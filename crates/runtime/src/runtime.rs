@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_nats::{Client, jetstream};
+use backon::{ConstantBuilder, Retryable};
 use mwa_graph::Graph;
 use mwa_protocol::{Answer, Operation, Problem, Request, WorldName, WorldStatus};
 use tokio::{task::JoinSet, time::timeout};
@@ -27,6 +28,8 @@ use crate::{
 
 /// Short enough for a commit to be sent again while a NATS cluster elects a leader.
 const JETSTREAM_TIMEOUT: Duration = Duration::from_secs(3);
+/// A second apart. A NATS cluster that has just started needs a few seconds to find its leaders.
+const START_TRIES: ConstantBuilder = ConstantBuilder::new().with_max_times(5);
 /// How long a stopping server waits for answers from other servers.
 const RELAY_GRACE: Duration = Duration::from_secs(1);
 /// How long it then waits for its worlds to finish their queues and save their snapshots.
@@ -97,10 +100,14 @@ impl Runtime {
         jetstream.set_timeout(JETSTREAM_TIMEOUT);
 
         let folder = Folder::take(data.as_deref())?;
-        let cluster = Cluster::join(&jetstream, roles, replicas).await.map_err(Error::JetStream)?;
-        if let Some(predecessor) = folder.predecessor() {
-            cluster.succeed(&predecessor).await.map_err(Error::JetStream)?;
-        }
+        let join = || async {
+            let cluster = Cluster::join(&jetstream, roles.clone(), replicas).await?;
+            if let Some(predecessor) = folder.predecessor() {
+                cluster.succeed(&predecessor).await?;
+            }
+            Ok(cluster)
+        };
+        let cluster = join.retry(START_TRIES).await.map_err(Error::JetStream)?;
         folder.sign(&cluster.name)?;
         let shared = Arc::new(Shared {
             nats,
@@ -207,7 +214,7 @@ async fn start_services(shared: &Arc<Shared>) -> Result<JoinSet<()>, Problem> {
     let mut services = JoinSet::new();
     services.spawn(cluster::answer_peers(shared.clone()).await?);
     let front = front::listen(shared.clone()).await?;
-    shared.cluster.lease.renew().await?;
+    (|| shared.cluster.lease.renew()).retry(START_TRIES).await?;
     services.spawn(shared.tasks.track_future(front));
     services.spawn(cluster::find_helpers(shared.clone()));
     services.spawn(cluster::adopt_worlds(shared.clone()));

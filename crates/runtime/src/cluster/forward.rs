@@ -25,13 +25,14 @@ pub async fn forward(shared: &Arc<Shared>, world: &WorldName, inbox: &mut Inbox,
         while !doubted.is_cancelled()
             && let Some(call) = inbox.take()
         {
-            if call.forwarded && looked_just_now {
+            // Its sender takes this server for the owner, or the owner's lease has lapsed.
+            let is_news = call.forwarded || !shared.cluster.peers.live.borrow().contains(&owner);
+            if is_news && !looked_just_now {
+                return inbox.put_back([call]);
+            }
+            if call.forwarded {
                 call.answer(Ok(Outcome::Misdirected));
                 continue;
-            }
-            // Its sender takes this server for the owner, and may have newer knowledge.
-            if call.forwarded {
-                return inbox.put_back([call]);
             }
             let wait = call.wait_until.map_or(Duration::ZERO, |until| until - Instant::now());
             let job = Job::Ask { world: world.clone(), ask: call.ask.clone(), wait };

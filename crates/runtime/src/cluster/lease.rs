@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
 use super::bucket::Bucket;
-use crate::error::{nats_failed, unavailable};
+use crate::error::unavailable;
 
 /// How long NATS keeps a lease after a renewal.
 const LIFETIME: Duration = Duration::from_secs(6);
@@ -48,6 +48,8 @@ pub struct Lease {
     client: Client,
     leases: Bucket,
     renewal: Mutex<Option<Renewal>>,
+    /// Why renewals are failing.
+    trouble: Mutex<Option<Problem>>,
     terms: watch::Sender<Term>,
 }
 
@@ -58,6 +60,7 @@ impl Lease {
             client: jetstream.client(),
             leases: Bucket::open(jetstream, "mwa_leases", replicas, Some(LIFETIME)).await?,
             renewal: Mutex::default(),
+            trouble: Mutex::default(),
             terms: watch::Sender::default(),
         })
     }
@@ -82,14 +85,19 @@ impl Lease {
         let mut terms = self.terms();
         match timeout(TRUSTED_FOR, terms.wait_for(|term| self.current() == Some(*term))).await {
             Ok(Ok(term)) => Ok(*term),
-            _ => Err(unavailable("the server cannot reach NATS")),
+            _ => Err(self
+                .trouble
+                .lock()
+                .clone()
+                .unwrap_or_else(|| unavailable("NATS is slow to answer"))),
         }
     }
 
     pub async fn renew(&self) -> Result<(), Problem> {
         let (sent, sent_by_wall) = (Instant::now(), SystemTime::now());
         let connection = self.client.statistics().connects.load(Ordering::Relaxed);
-        timeout(RENEWAL_TIMEOUT, self.leases.set(&self.name)).await.map_err(nats_failed)??;
+        let stored = timeout(RENEWAL_TIMEOUT, self.leases.set(&self.name)).await;
+        stored.map_err(|_| unavailable("NATS does not answer"))??;
         let mut term = *self.terms.borrow();
         let mut renewal = self.renewal.lock();
         // Stored while the last one was still trusted, so nobody saw the lease missing.
@@ -109,10 +117,15 @@ impl Lease {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
             while let Err(problem) = self.renew().await {
-                tracing::debug!("the lease was not renewed: {problem}");
+                if self.trouble.lock().replace(problem.clone()).is_none() {
+                    tracing::warn!("the lease was not renewed: {problem}");
+                }
                 let ensure = async { records.ensure().await.and(self.leases.ensure().await) };
                 let _ = timeout(RENEW_EVERY, ensure).await;
                 tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            if self.trouble.lock().take().is_some() {
+                tracing::info!("the lease is renewed");
             }
         }
     }

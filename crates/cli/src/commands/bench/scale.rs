@@ -16,7 +16,6 @@ const FILLING_WRITERS: usize = 256;
 /// Uses the running stack. One writer goes back and forth between two scratch worlds, so that
 /// whatever else the machine does slows both alike. They are deleted afterwards.
 #[derive(clap::Args)]
-#[group(id = "scale")]
 pub struct Args {
     /// Facts in the small world
     #[arg(long, default_value = "100")]

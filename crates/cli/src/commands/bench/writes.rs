@@ -15,7 +15,6 @@ use crate::{exit::Exit, options::Shared, output};
 /// Uses the running stack. Each writer replaces a 200-byte value of its own, and waits for the
 /// receipt before its next write. The scratch world and stream are deleted afterwards.
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Args {
     /// Writers at once
     #[arg(long, default_value = "256")]
