@@ -106,6 +106,7 @@ def test_the_arbiter_picks_the_lowest_offer(program, node_project, environment, 
         assert arbiter.stdout.readline().startswith("Judging")
         receipt = client("b").write("cost_budget", 40, wait=DEADLINE_S)
     assert (receipt.fact.value, receipt.resolution.rule_applied) == (40, "plugin")
+    assert receipt.resolution["consulted"][0]["model"] == "thrifty"
 
 
 def test_code_team_runs_only_the_tools_that_an_edit_needs(node_project, environment, client):

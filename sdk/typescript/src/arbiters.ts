@@ -41,11 +41,11 @@ export async function arbitrate(session: Session, arbiter: Arbiter): Promise<voi
 
 async function rule(session: Session, { judge, admin }: Arbiter, asked: Case): Promise<void> {
   const { conflict, seen } = asked;
-  const advise = (winner: number | null, confidence: number, reason: string) =>
-    admin.call(
-      "advise",
-      plain({ conflict, seen, plugin: true, winner, confidence, reason }) as Fields,
-    );
+  const advise = (winner: number | null, confidence: number, reason: string) => {
+    const ruling = plain({ winner, confidence, reason }) as Fields;
+    const consulted = [{ model: session.remote.agent, ...ruling }];
+    return admin.call("advise", { conflict, seen, plugin: true, consulted, ...ruling });
+  };
   const failure = await session.attempt(asked, async () => {
     const ruling = await judge(asked);
     await (ruling

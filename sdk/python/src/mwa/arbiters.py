@@ -44,9 +44,9 @@ class Arbiter:
     async def _judge(self, session: Session, case: Case) -> None:
         async def advise(winner: int | None, confidence: float, reason: str) -> None:
             ruling = plain({"winner": winner, "confidence": confidence, "reason": reason})
-            await self.admin.call(
-                "advise", conflict=case.conflict, seen=case.seen, plugin=True, **ruling
-            )
+            on_record = [{"model": session.remote.agent, **ruling}]
+            about = {"conflict": case.conflict, "seen": case.seen, "plugin": True}
+            await self.admin.call("advise", consulted=on_record, **about, **ruling)
 
         async def rule() -> None:
             ruling = await call_user(self.function, case)
