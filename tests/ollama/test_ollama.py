@@ -6,36 +6,38 @@ import subprocess
 from typing import Literal
 
 import pytest
-from mwa.llm import LLMProvider
 from pydantic import BaseModel
 from servers import MWA, Server, clean_environment
+
+from mwa.llm import LLMProvider
 
 URL = os.environ["MWA_TEST_OLLAMA_URL"]
 
 
-def configure(folder, provider):
+def configure(folder, provider, max_tokens):
     (folder / "mwa.toml").write_text(
         f'[arbiter]\nmodel = "{provider}/smollm2"\nbase_url = "{URL}"\napi_key_env = "TEST_KEY"\n'
-        'temperature = 0\nmax_tokens = 120\nretries = 0\ntimeout = "4m"\n'
+        f'temperature = 0\nmax_tokens = {max_tokens}\nretries = 0\ntimeout = "4m"\n'
     )
     return {"TEST_KEY": "ignored-by-ollama"}
 
 
 @pytest.mark.parametrize("provider", ["ollama", "anthropic"])
 def test_check_chats_and_streams_on_both_endpoints(tmp_path, provider):
-    environment = {**clean_environment(), **configure(tmp_path, provider)}
+    environment = {**clean_environment(), **configure(tmp_path, provider, 24)}
     done = subprocess.run(
         [MWA, "llm", "check", "--json"], cwd=tmp_path, env=environment, capture_output=True
     )
-    print(done.stdout.decode())
     chat, stream, structured = json.loads(done.stdout)["trials"]
     assert (chat["error"], stream["error"]) == (None, None)
     assert all(trial["output_tokens"] > 0 for trial in (chat, stream, structured))
-    assert structured["error"] is None
+    # Ollama's Anthropic endpoint ignores a schema, and this model can't follow one unaided.
+    if provider == "ollama":
+        assert structured["error"] is None
 
 
 def test_a_server_of_mwa_up_asks_the_model_in_both_orders(tmp_path):
-    with Server(tmp_path, settings=configure(tmp_path, "ollama")) as server:
+    with Server(tmp_path, settings=configure(tmp_path, "ollama", 200)) as server:
         nodes = {"capital_of_france": {"impact": "high"}}
         world = server.create_world({"version": "1", "domain": "d", "nodes": nodes})
         for agent, value in [("a", "Lyon"), ("b", "Paris")]:
@@ -44,7 +46,6 @@ def test_a_server_of_mwa_up_asks_the_model_in_both_orders(tmp_path):
                 "POST", f"/v1/worlds/{world}/writes", {**write, "wait_ms": 300_000}
             )
     resolution = receipt["resolution"]
-    print(json.dumps(resolution))
     assert resolution["rule_applied"] == "model"
     first, second = resolution["consulted"]
     assert (first["error"], second["error"]) == (None, None)

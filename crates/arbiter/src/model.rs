@@ -60,6 +60,9 @@ impl ModelArbiter {
             (Ok(first), Ok(second)) => {
                 let Opinion { winner, confidence, mut reason } =
                     std::cmp::min_by_key(first, second, |opinion| opinion.confidence);
+                if reason.trim().is_empty() {
+                    reason = "the model gave no reason".to_owned();
+                }
                 if brief.shown() < case.rivals.len() {
                     let (shown, all) = (brief.shown(), case.rivals.len());
                     reason = format!("of the {shown} best of {all} rivals: {reason}");

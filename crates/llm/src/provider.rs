@@ -58,7 +58,10 @@ pub const PROVIDERS: [Provider; 19] = [
         ..hosted("gemini", "https://generativelanguage.googleapis.com/v1beta", "GEMINI_API_KEY")
     },
     hosted("xai", "https://api.x.ai/v1", "XAI_API_KEY"),
-    hosted("mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
+    Provider {
+        counts_streams: false,
+        ..hosted("mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY")
+    },
     Provider {
         json: JsonMode::Object,
         counts_streams: false,

@@ -83,13 +83,13 @@ async fn check(shared: &Shared) -> Result<Exit> {
 
 /// A model that cannot chat is spared the rest.
 async fn try_model(name: &str, model: &Models) -> Vec<Trial> {
-    let prompt = Prompt::new("Answer in one word.", "What colour is a clear sky by day?");
+    let prompt = Prompt::new("", "Say hello.");
     let mut trials = vec![trial(name, "chat", model.chat(&prompt).await)];
     if trials[0].error.is_none() {
         trials.push(trial(name, "stream", model.stream(&prompt, |_| {}).await));
         let schema = Schema::new(&json!({"type": "string", "enum": ["blue", "red"]}));
         let schema = schema.expect("the schema is fixed");
-        let prompt = Prompt { system: String::new(), ..prompt };
+        let prompt = Prompt::new("", "What colour is a clear sky by day?");
         trials.push(trial(name, "json", model.structured::<Value>(&prompt, &schema).await));
     }
     trials

@@ -22,7 +22,9 @@ async fn every_provider_chats_streams_and_gives_json() {
         assert_eq!(streamed.expect(name).value, text);
         assert_eq!(pieces[..2], [r#"{"colour": "#, r#""red"}"#], "{name}");
 
-        let counted = if name == "cohere" { 2 } else { 3 };
+        let refuses_stream_options = matches!(name, "cohere" | "mistral");
+        assert!(!refuses_stream_options || server.requests()[2].body["stream_options"].is_null());
+        let counted = if refuses_stream_options { 2 } else { 3 };
         let expected = Totals {
             requests: 3,
             input_tokens: counted * INPUT_TOKENS,
