@@ -75,7 +75,9 @@ async fn assert_forbidden(api: &Api, acts: impl IntoIterator<Item = Vec<Act>>) {
     }
     let wish = json!({"world": api.world, "agent": "b"});
     refused(api.ask("POST /v1/tokens", wish).await, "forbidden");
-    for route in ["DELETE W", "GET /v1/tokens", "DELETE /v1/tokens/00"] {
+    for route in
+        ["DELETE W", "POST W/rebuild", "GET W/audit", "GET /v1/tokens", "DELETE /v1/tokens/00"]
+    {
         refused(api.ask(route, Json::Null).await, "forbidden");
     }
 }
@@ -87,7 +89,9 @@ async fn assert_confined(api: &Api) {
     // Whether another world exists makes no difference to the answer.
     for other in [api.with_token(ADMIN_TOKEN).another_world().await, api.missing_world()] {
         let other = other.with_token(&api.token);
-        for path in ["W", "W/map", "W/facts/plan", "W/status", "W/presence", "W/agents/a/events"] {
+        let paths = "W W/map W/facts/plan W/status W/presence W/graph W/context?node=plan \
+                     W/agents/a/events";
+        for path in paths.split(' ') {
             refused(other.ask(&format!("GET {path}"), Json::Null).await, "forbidden");
         }
         refused(other.ask("PUT W", map()).await, "forbidden");
