@@ -78,17 +78,18 @@ def test_the_driver_sees_the_promised_shape(world):
         ("architect", "design", "single"),
         ("critic", "design", "hierarchical"),
     ]
-    blog, shop, single, hierarchical = (fact for _, _, fact in facts)
+    blog, shop, single, hierarchical = (dict(fact) for _, _, fact in facts)
     assert (shop["node"], shop["revision"]) == ("intent", world.intent["revision"])
     assert isinstance(shop["valid_from"], neo4j.time.DateTime)
     assert shop["valid_from"] == neo4j.time.DateTime.from_native(
         datetime.fromisoformat(world.intent["fact"]["valid_from"])
     )
-    assert (blog["valid_to"], shop["valid_to"]) == (shop["valid_from"], None)
+    assert (blog["valid_to"], shop.get("valid_to")) == (shop["valid_from"], None)
 
     def pairs(relation):
         return world.query(
-            f"MATCH (a {{world: $world}})-[:{relation}]->(b) RETURN a, b ORDER BY a.revision"
+            f"""MATCH (a {{world: $world}})-[:{relation}]->(b)
+            RETURN properties(a), properties(b) ORDER BY a.revision"""
         )
 
     assert pairs("SUPERSEDES") == [[shop, blog], [hierarchical, single]]
@@ -107,7 +108,7 @@ def test_the_driver_sees_the_promised_shape(world):
 
 def operators(plan):
     yield plan["operatorType"]
-    for child in plan["children"]:
+    for child in plan.get("children", []):
         yield from operators(child)
 
 

@@ -11,6 +11,11 @@ use unicode_normalization::UnicodeNormalization;
 /// How much of a text or a value is indexed.
 const INDEXED_BYTES: usize = 16 * 1024;
 const QUESTION_WORDS: usize = 64;
+/// Words that make a question and say nothing of its subject. Lucene's stop words lack them.
+const ASKING: [&str; 24] = [
+    "about", "can", "could", "did", "do", "does", "has", "have", "how", "i", "me", "my", "our",
+    "should", "us", "we", "were", "what", "when", "where", "which", "who", "why", "you",
+];
 
 pub(crate) fn words(text: &str) -> String {
     let text = text[..text.floor_char_boundary(INDEXED_BYTES)].nfc().collect::<String>();
@@ -42,7 +47,9 @@ pub(crate) fn world_term(world: &WorldName) -> String {
 
 /// The Lucene query for a question, if it has any words.
 pub(crate) fn query(world: &WorldName, question: &str) -> Option<String> {
-    let terms = words(question).split_whitespace().unique().take(QUESTION_WORDS).join(" ");
+    let words = words(question);
+    let terms = words.split_whitespace().filter(|word| !ASKING.contains(word));
+    let terms = terms.unique().take(QUESTION_WORDS).join(" ");
     (!terms.is_empty()).then(|| {
         format!(
             "+search_world:{}^0 +(search_name:({terms})^2 search_description:({terms}) \

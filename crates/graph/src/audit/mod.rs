@@ -6,7 +6,7 @@ mod history;
 
 use std::time::Duration;
 
-use mwa_protocol::event::Event;
+use mwa_protocol::event::{Body, Event};
 use mwa_protocol::{
     Audit, AuditCheck, Code, Finding, GetLog, GetSummary, Problem, Revision, Time, WorldName,
 };
@@ -18,8 +18,10 @@ use crate::graph::Marker;
 use crate::model::Model;
 use crate::{Graph, Source, fold};
 
-/// An audit keeps the whole graph in memory.
-const MOST_EVENTS: u64 = 500_000;
+/// An audit keeps the whole graph in memory, so it has limits. A write may have many episodes.
+const MOST_EVENTS: u64 = 200_000;
+const MOST_EPISODES: usize = 200_000;
+const MOST_VALUE_BYTES: usize = 128 * 1024 * 1024;
 const PAGE_EVENTS: u64 = 1000;
 const POLL_EVERY: Duration = Duration::from_millis(100);
 const LISTED_FINDINGS: u64 = 100;
@@ -37,11 +39,7 @@ pub async fn audit(
 ) -> Result<Audit, Problem> {
     let end = source.call(GetSummary {}).await?.revision;
     if end.0 > MOST_EVENTS {
-        let detail = format!(
-            "an audit covers at most {MOST_EVENTS} events, and this world has {end}; \
-             `mwa rebuild` makes a graph of any size agree with its log"
-        );
-        return Err(Problem::new(Code::TooLarge, detail));
+        return Err(too_large(&format!("{MOST_EVENTS} events")));
     }
     let mut auditor = Auditor::new(world);
     if let Some(graph) = graph {
@@ -66,6 +64,14 @@ pub async fn audit(
     Ok(auditor.findings.0)
 }
 
+fn too_large(limit: &str) -> Problem {
+    let detail = format!(
+        "an audit covers at most {limit}, and this world has more; \
+         `mwa rebuild` makes a graph of any size agree with its log"
+    );
+    Problem::new(Code::TooLarge, detail)
+}
+
 #[derive(Default)]
 struct Findings(Audit);
 
@@ -84,13 +90,15 @@ struct Auditor<'a> {
     model: Model,
     standing: Standing,
     time: Option<Time>,
+    episodes: usize,
+    value_bytes: usize,
     findings: Findings,
 }
 
 impl<'a> Auditor<'a> {
     fn new(world: &'a WorldName) -> Self {
         let (model, standing, time, findings) = Default::default();
-        Self { world, model, standing, time, findings }
+        Self { world, model, standing, time, episodes: 0, value_bytes: 0, findings }
     }
 
     fn revision(&self) -> Revision {
@@ -103,10 +111,26 @@ impl<'a> Auditor<'a> {
             let after = self.revision();
             let limit = Some((end.0 - after.0).min(PAGE_EVENTS) as usize);
             let page = source.call(GetLog { after, limit, ..Default::default() }).await?;
-            page.events.iter().for_each(|event| self.check(event));
+            for event in &page.events {
+                self.admit(event)?;
+                self.check(event);
+            }
             if self.revision() <= after {
                 break;
             }
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, event: &Event) -> Result<(), Problem> {
+        let Body::Written(written) = &event.body else { return Ok(()) };
+        self.episodes += written.episodes.len();
+        self.value_bytes += written.episodes.iter().map(|it| it.asserted().bytes()).sum::<usize>();
+        if self.episodes > MOST_EPISODES {
+            return Err(too_large(&format!("{MOST_EPISODES} episodes")));
+        }
+        if self.value_bytes > MOST_VALUE_BYTES {
+            return Err(too_large(&format!("{MOST_VALUE_BYTES} bytes of values")));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use mwa_protocol::{ConflictStatus, Decision, NodeName, Revision, Rule, Status, V
 use super::Fold;
 use crate::Error;
 use crate::model::{Relation, Vertex};
-use crate::property::{Properties, Property, shorten};
+use crate::property::{Properties, Property};
 
 /// Whether an episode has yet to have its verdict.
 pub(crate) fn is_waiting(episode: &Properties) -> bool {
@@ -104,7 +104,7 @@ impl Fold<'_> {
 
     fn open_conflict(&mut self, node: &NodeName) {
         let conflict = Vertex::Conflict(self.revision);
-        let name = format!("conflict {} on {}", self.revision, shorten(node.as_str(), 60));
+        let name = format!("conflict {}", self.revision);
         self.model.create(&conflict).set("name", name).set("node", node).set("time", self.time);
         let vertex = Vertex::Node(node.clone());
         self.model.link(&conflict, Relation::About, &vertex);

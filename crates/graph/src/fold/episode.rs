@@ -36,8 +36,8 @@ impl Fold<'_> {
             (Vertex::Agent(agent.clone()), Vertex::episode(&episode.node, self.revision));
         let value = (episode.action == Action::Write).then(|| episode.value.to_string());
         let name = match value {
-            Some(_) => format!("#{} {agent}: {}", self.revision, preview(&episode.value)),
-            None => format!("#{} {agent} retracts", self.revision),
+            Some(_) => format!("#{} {}", self.revision, preview(&episode.value)),
+            None => format!("#{} retraction", self.revision),
         };
         self.model.create(&author);
         let properties = self.model.create(&vertex);

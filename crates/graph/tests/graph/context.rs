@@ -100,7 +100,7 @@ async fn a_question_matches_names_descriptions_and_values_and_is_widened() {
         assert_eq!(json!(context.focus), json!([node]), "{question}");
         assert!(nodes(&context).contains(&"goal"), "{question}");
     }
-    for question in ["mongo", "is it the", "?!", ""] {
+    for question in ["mongo", "is it the", "which?", "?!", ""] {
         assert_eq!(nodes(&ask(&world, json!({"question": question})).await), [""; 0], "{question}");
     }
 }

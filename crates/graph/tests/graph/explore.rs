@@ -3,7 +3,7 @@
 use neo4rs::Row;
 use serde_json::json;
 
-use crate::support::{World, map};
+use crate::support::{NO_PARAMETERS, World, map};
 
 /// `goal` has changed once, and `plan` is contested.
 async fn world() -> World {
@@ -30,7 +30,7 @@ fn names(rows: &[Row], column: &str) -> Vec<String> {
 #[tokio::test]
 async fn now_shows_each_node_with_its_standing_fact() {
     let world = world().await;
-    let rows = world.rows(&mwa_graph::browser_query(&world.name), &[]).await;
+    let rows = world.rows(&mwa_graph::browser_query(&world.name), NO_PARAMETERS).await;
     assert_eq!(names(&rows, "node"), ["apart", "cost", "goal", "plan"]);
     let facts = rows
         .iter()
@@ -46,7 +46,7 @@ async fn as_of_holds_the_start_of_a_window_and_not_its_end() {
     for (time, value) in
         [("2026-01-01T00:00:02.999999Z", "old"), ("2026-01-01T07:00:03+07:00", "new")]
     {
-        let rows = world.rows(as_of, &[("time", time)]).await;
+        let rows = world.rows(as_of, [("time", time)]).await;
         let values: Vec<String> = rows.iter().map(|row| row.get("value").unwrap()).collect();
         assert_eq!(values, [json!(value).to_string()]);
     }
@@ -55,20 +55,23 @@ async fn as_of_holds_the_start_of_a_window_and_not_its_end() {
 #[tokio::test]
 async fn lineage_follows_inputs_to_their_source() {
     let lineage = include_str!("../../cypher/explore/lineage.cypher");
-    let rows = world().await.rows(lineage, &[("node", "cost")]).await;
+    let rows = world().await.rows(lineage, [("node", "cost")]).await;
     assert_eq!(names(&rows, "fact"), ["5", "new", "x"]);
 }
 
 #[tokio::test]
 async fn conflicts_shows_both_rivals() {
-    let rows = world().await.rows(include_str!("../../cypher/explore/conflicts.cypher"), &[]).await;
-    assert_eq!(names(&rows, "conflict"), ["conflict 6 on plan"]);
+    let rows = world()
+        .await
+        .rows(include_str!("../../cypher/explore/conflicts.cypher"), NO_PARAMETERS)
+        .await;
+    assert_eq!(names(&rows, "conflict"), ["conflict 6"]);
     assert_eq!(rows[0].get::<Vec<neo4rs::Path>>("rivals").unwrap().len(), 2);
 }
 
 #[tokio::test]
 async fn downstream_leaves_out_what_lies_upstream_or_apart() {
     let downstream = include_str!("../../cypher/explore/downstream.cypher");
-    let rows = world().await.rows(downstream, &[("node", "plan")]).await;
+    let rows = world().await.rows(downstream, [("node", "plan")]).await;
     assert_eq!(names(&rows, "node"), ["cost", "plan"]);
 }

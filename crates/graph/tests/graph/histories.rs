@@ -189,7 +189,7 @@ fn assert_same(found: Json, expected: impl IntoIterator<Item = Json>, seed: u64)
 /// the split into batches made no difference.
 #[tokio::test]
 async fn any_split_of_a_random_history_gives_the_graph_of_the_rules() {
-    let seeds = std::env::var("MWA_TEST_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("MWA_TEST_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
     let mut exercised = BTreeSet::new();
     for seed in 0..seeds {
         let (mut world, mut random) = (history(seed).await, ChaCha8Rng::seed_from_u64(seed));

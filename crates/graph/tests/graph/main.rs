@@ -7,4 +7,5 @@ mod histories;
 mod position;
 mod routes;
 mod shape;
+mod speed;
 mod support;

@@ -15,6 +15,8 @@ pub const LOG: &str = "a log";
 /// 2026-01-01T00:00:00Z. Each operation takes a second.
 pub const START_MICROS: i64 = 1_767_225_600_000_000;
 
+pub const NO_PARAMETERS: [(&str, &str); 0] = [];
+
 pub struct World {
     pub name: WorldName,
     pub graph: Graph,
@@ -105,9 +107,13 @@ impl World {
     }
 
     /// Runs a statement with `$world` and `parameters`.
-    pub async fn rows(&self, statement: &str, parameters: &[(&str, &str)]) -> Vec<neo4rs::Row> {
+    pub async fn rows(
+        &self,
+        statement: &str,
+        parameters: impl IntoIterator<Item = (&'static str, impl Into<neo4rs::BoltType>)>,
+    ) -> Vec<neo4rs::Row> {
         let query = neo4rs::query(statement).param("world", self.name.as_str());
-        let mut stream = self.client.execute(query.params(parameters.to_vec())).await.unwrap();
+        let mut stream = self.client.execute(query.params(parameters)).await.unwrap();
         let mut rows = Vec::new();
         while let Some(row) = stream.next().await.unwrap() {
             rows.push(row);
@@ -117,6 +123,10 @@ impl World {
 
     /// The column `it` of each row.
     pub async fn query(&self, statement: &str) -> Json {
-        self.rows(statement, &[]).await.iter().map(|row| row.get::<Json>("it").unwrap()).collect()
+        self.rows(statement, NO_PARAMETERS)
+            .await
+            .iter()
+            .map(|row| row.get::<Json>("it").unwrap())
+            .collect()
     }
 }
