@@ -90,7 +90,11 @@ impl<S: Store> Engine<S> {
             Operation::GetConflict(request) => self.reader()?.conflict(request.conflict)?.into(),
             Operation::GetConflicts(request) => self.reader()?.conflicts(request)?.into(),
             Operation::GetClaims(request) => self.reader()?.claims(request)?.into(),
-            Operation::GetWorld(request) => self.reader()?.world_view(request)?.into(),
+            Operation::GetWorld(request) => {
+                // So that `waiting` never catches a node between being ready and being asked for.
+                self.follow_up(now)?;
+                self.reader()?.world_view(request)?.into()
+            }
             Operation::GetFact(request) => self.reader()?.reading(request)?.into(),
             Operation::GetHistory(request) => self.reader()?.history(request)?.into(),
             Operation::GetNotices(request) => self.reader()?.notices(request)?.into(),

@@ -135,7 +135,7 @@ impl History {
             .filter(|(_, fact)| fact.stale)
             .map(|(node, _)| node.clone())
             .collect();
-        assert_eq!(stale, self.stale_from_scratch(&view), "after {}", self.table.last_commit());
+        assert_eq!(stale, self.stale_from_scratch(&view));
         assert_eq!(view.settled, view.waiting.is_empty());
         assert!(
             view.settled || view.waiting[0].cause != Cause::Upstream,
@@ -230,8 +230,10 @@ impl History {
 
 #[test]
 fn the_promises_hold_on_random_histories() {
-    let seeds = std::env::var("MWA_SEEDS").map_or(16, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    // `MWA_SEEDS=100..2000` searches further. Seeds that have found a fault always run.
+    let range = std::env::var("MWA_SEEDS").unwrap_or_else(|_| "0..14".to_owned());
+    let (first, end) = range.split_once("..").unwrap();
+    for seed in [75, 31].into_iter().chain(first.parse().unwrap()..end.parse().unwrap()) {
         println!("seed {seed}");
         let mut table = Table::new(map(seed % 2 == 1));
         table.slow_arbiter = true;

@@ -124,10 +124,6 @@ impl Table {
         self.commit();
     }
 
-    pub fn last_commit(&self) -> &str {
-        str::from_utf8(self.log.last().unwrap()).unwrap()
-    }
-
     pub fn revision(&self) -> Revision {
         self.engine.revision()
     }
@@ -315,7 +311,10 @@ impl Table {
 
 impl Drop for Table {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        if std::thread::panicking() {
+            let tail = self.log.iter().skip(self.log.len().saturating_sub(40));
+            tail.for_each(|commit| println!("{:.600}", String::from_utf8_lossy(commit)));
+        } else {
             self.check_replay();
         }
     }
