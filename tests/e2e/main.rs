@@ -5,6 +5,7 @@ mod bare_nats;
 mod benchmarks;
 mod cli;
 mod crashes;
+mod debugging;
 mod failover;
 mod nats_setups;
 mod projection;

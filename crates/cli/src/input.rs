@@ -1,7 +1,7 @@
 //! What commands take from their user: files, maps, values and options that several share.
 
 use std::{
-    io::Read,
+    io::{BufRead, BufReader, BufWriter, Read, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -10,19 +10,48 @@ use anyhow::Result;
 use itertools::Itertools;
 use mwa_client::Project;
 use mwa_map::HarnessMap;
-use mwa_protocol::{AgentName, BasedOn, NodeName, Problem, Revision, limits};
+use mwa_protocol::{AgentName, BasedOn, NodeName, Problem, Revision, event::Event, limits};
+use mwa_world::export::{Header, Importer, LINE_BYTES};
+
+fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Problem {
+    Problem::invalid(format!("cannot read {}: {cause}", path.display()))
+}
+
+/// A file, or with `-` standard input.
+fn open(path: &Path) -> Result<Box<dyn Read>, Problem> {
+    match path.to_str() {
+        Some("-") => Ok(Box::new(std::io::stdin())),
+        _ => Ok(Box::new(std::fs::File::open(path).map_err(|error| unreadable(path, error))?)),
+    }
+}
+
+/// Checks an export line by line, passing each line on to `copy` and each event to `visit`.
+pub fn each_exported(
+    path: &Path,
+    copy: impl Write,
+    mut visit: impl FnMut(&Event) -> Result<()>,
+) -> Result<Header> {
+    let (mut source, mut copy) = (BufReader::new(open(path)?), BufWriter::new(copy));
+    let (mut importer, mut line) = (Importer::default(), Vec::new());
+    loop {
+        line.clear();
+        let read = source.by_ref().take(LINE_BYTES as u64 + 1).read_until(b'\n', &mut line);
+        if read.map_err(|error| unreadable(path, error))? == 0 {
+            copy.flush()?;
+            return Ok(importer.finish()?.clone());
+        }
+        importer.read(&line)?.iter().try_for_each(&mut visit)?;
+        copy.write_all(&line)?;
+    }
+}
 
 /// The text of a file, or with `-` of standard input.
 pub fn text(path: &Path) -> Result<String, Problem> {
-    let source: std::io::Result<Box<dyn Read>> = match path.to_str() {
-        Some("-") => Ok(Box::new(std::io::stdin())),
-        _ => std::fs::File::open(path).map(|file| Box::new(file) as _),
-    };
-    let wrong =
-        |cause: String| Problem::invalid(format!("cannot read {}: {cause}", path.display()));
+    let wrong = |cause: String| unreadable(path, cause);
     let mut bytes = Vec::new();
-    source
-        .and_then(|source| source.take(limits::REQUEST_BYTES as u64 + 1).read_to_end(&mut bytes))
+    open(path)?
+        .take(limits::REQUEST_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
         .map_err(|error| wrong(error.to_string()))?;
     if bytes.len() > limits::REQUEST_BYTES {
         return Err(wrong(format!("it is larger than {} bytes", limits::REQUEST_BYTES)));

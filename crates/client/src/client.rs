@@ -4,13 +4,14 @@ use std::{error::Error as _, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use mwa_protocol::{Operation, Problem, Request, Value, WorldName, Worlds};
-use reqwest::{Method, RequestBuilder, header::HeaderValue, redirect};
+use reqwest::{Method, RequestBuilder, Response, header::HeaderValue, redirect};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::Url;
 
 use crate::{Discovery, Error, Project, World, discovery};
 
+const TRANSFER_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// On top of what a request asks to wait.
 pub(crate) const ANSWER_TIME: Duration = Duration::from_secs(60);
@@ -166,18 +167,30 @@ impl Client {
 
     /// Sends a request once and reads its answer as text.
     pub async fn text(&self, request: RequestBuilder) -> Result<String, Error> {
-        let lost = |error: reqwest::Error| {
-            let (url, cause) = (self.url().to_owned(), root_cause(&error));
-            if error.is_connect() {
-                Error::Unreachable { url, cause }
-            } else {
-                Error::Interrupted { url, cause }
-            }
-        };
-        let response = request.send().await.map_err(lost)?;
+        self.accepted(request).await?.text().await.map_err(|error| self.lost(&error))
+    }
+
+    /// Sends, once, a request that takes as long as the world is large, such as an export.
+    pub async fn stream(&self, request: RequestBuilder) -> Result<Response, Error> {
+        self.accepted(request.timeout(TRANSFER_TIME)).await
+    }
+
+    async fn accepted(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let response = request.send().await.map_err(|error| self.lost(&error))?;
         let status = response.status();
-        let body = response.text().await.map_err(lost)?;
-        if status.is_success() { Ok(body) } else { Err(self.refusal(status, body.as_bytes())) }
+        if status.is_success() {
+            return Ok(response);
+        }
+        Err(self.refusal(status, &response.bytes().await.map_err(|error| self.lost(&error))?))
+    }
+
+    fn lost(&self, error: &reqwest::Error) -> Error {
+        let (url, cause) = (self.url().to_owned(), root_cause(error));
+        if error.is_connect() {
+            Error::Unreachable { url, cause }
+        } else {
+            Error::Interrupted { url, cause }
+        }
     }
 
     pub(crate) fn refusal(&self, status: reqwest::StatusCode, body: &[u8]) -> Error {

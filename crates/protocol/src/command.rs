@@ -154,6 +154,33 @@ pub struct RetractStep {
     pub claim: Option<Revision>,
 }
 
+/// Has `user` retract every fact that only `agent` supports.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Withdraw {
+    pub agent: AgentName,
+    #[serde(default)]
+    pub reason: Option<String>,
+    /// Only reports what would happen.
+    #[serde(default)]
+    pub preview: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Withdrawal {
+    pub applied: bool,
+    pub revision: Revision,
+    pub retracted: Vec<NodeName>,
+    /// Facts that rest on those.
+    pub stale: Vec<NodeName>,
+    /// Its facts that stay because others support them too.
+    pub shared: Vec<NodeName>,
+    /// Its facts that stay because another agent has claimed their node.
+    pub claimed: Vec<NodeName>,
+    /// Waiting conflicts in which it backs a challenger.
+    pub conflicts: Vec<Revision>,
+}
+
 /// Where an episode stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

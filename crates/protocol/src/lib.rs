@@ -20,6 +20,7 @@ mod revision;
 mod status;
 pub mod subject;
 mod time;
+mod transfer;
 mod value;
 mod view;
 
@@ -38,6 +39,7 @@ pub use query::*;
 pub use revision::Revision;
 pub use status::*;
 pub use time::Time;
+pub use transfer::*;
 pub use value::{Digest, Value};
 pub use view::*;
 

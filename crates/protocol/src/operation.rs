@@ -74,6 +74,7 @@ operations! {
     Receipt: Write, Retract, GetReceipt;
     TransactionReceipt: Transact;
     Acknowledged: Fail, Resume, Release;
+    Withdrawal: Withdraw;
     Registered: Register;
     Acquired: Acquire, Renew;
     Assignment: NextWork;
@@ -122,9 +123,12 @@ impl Operation {
             | Op::Release(Release { agent, .. })
             | Op::NextWork(NextWork { agent, .. }) => Access::Act(agent),
             Op::GetNotices(GetNotices { agent, .. }) => Access::Hear(agent),
-            Op::ApplyMap(_) | Op::Judge(_) | Op::Advise(_) | Op::Resolve(_) | Op::GetLog(_) => {
-                Access::Admin
-            }
+            Op::ApplyMap(_)
+            | Op::Withdraw(_)
+            | Op::Judge(_)
+            | Op::Advise(_)
+            | Op::Resolve(_)
+            | Op::GetLog(_) => Access::Admin,
             Op::GetReceipt(_)
             | Op::GetConflict(_)
             | Op::GetConflicts(_)

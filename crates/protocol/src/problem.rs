@@ -11,6 +11,8 @@ pub enum Code {
     InvalidRequest,
     InvalidName,
     InvalidMap,
+    /// The file is not a whole, unedited export.
+    InvalidExport,
     SchemaViolation,
     FutureTime,
     UnknownWorld,
@@ -57,7 +59,7 @@ impl Code {
             | ClaimLost => 409,
             MapOutdated => 412,
             TooLarge => 413,
-            InvalidMap | SchemaViolation | FutureTime => 422,
+            InvalidMap | InvalidExport | SchemaViolation | FutureTime => 422,
             Busy => 429,
             Damaged => 500,
             Unavailable => 503,

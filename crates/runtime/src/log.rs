@@ -16,13 +16,17 @@ use async_nats::{
 };
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use mwa_protocol::{Code, Problem, Revision, WorldName, subject};
+use mwa_protocol::{Code, Problem, Revision, Time, WorldName, subject};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::error::{damaged, nats_failed};
 
 const ID_KEY: &str = "mwa.log";
+/// Marks a log that an import is still filling. Its world does not exist yet.
+const HIDDEN_KEY: &str = "mwa.importing";
+/// A hidden log that has been silent for this long was left by an import that died.
+const ABANDONED_AFTER_S: i64 = 30;
 /// With the one message that may go over, a page is about 5,000 ordinary events.
 const PAGE_BYTES: usize = 1_200_000;
 const PAGE_MESSAGES: u64 = 4096;
@@ -57,6 +61,10 @@ pub struct Logs {
     jetstream: Context,
     replicas: usize,
     creating: Mutex<()>,
+}
+
+fn is_hidden(info: &Info) -> bool {
+    info.config.metadata.contains_key(HIDDEN_KEY)
 }
 
 impl Logs {
@@ -106,12 +114,14 @@ impl Logs {
     }
 
     pub async fn exists(&self, world: &WorldName) -> Result<bool, Problem> {
-        Ok(self.info(world).await?.is_some())
+        Ok(self.info(world).await?.is_some_and(|info| !is_hidden(&info)))
     }
 
     /// Refuses, as damaged, a stream that cannot be the whole truth of a world.
     pub async fn open(&self, world: &WorldName) -> Result<Option<Log>, Problem> {
-        let Some(Info { config, state, cluster, .. }) = self.info(world).await? else {
+        let Some(Info { config, state, cluster, .. }) =
+            self.info(world).await?.filter(|info| !is_hidden(info))
+        else {
             return Ok(None);
         };
         if cluster.is_some_and(|cluster| cluster.leader.is_none()) {
@@ -128,12 +138,63 @@ impl Logs {
         Err(damaged(format!("the stream {} {fault}", config.name)))
     }
 
-    /// Names that differ only by case have one owner, so the lock here makes the check exact.
     pub async fn create(&self, world: &WorldName) -> Result<(), Problem> {
+        self.create_stream(world, false).await.map(drop)
+    }
+
+    /// A new log that nobody sees until it is [revealed](Self::reveal). Gives its id.
+    pub async fn create_hidden(&self, world: &WorldName) -> Result<String, Problem> {
+        let exists = || {
+            Problem::new(
+                Code::WorldExists,
+                format!("the world `{world}` exists; choose another name, or delete it first"),
+            )
+        };
+        self.create_stream(world, true).await?.ok_or_else(exists)
+    }
+
+    pub async fn reveal(&self, world: &WorldName, id: &str) -> Result<(), Problem> {
+        let mut config = self
+            .hidden(world, id)
+            .await?
+            .ok_or_else(|| nats_failed("another import has taken the name"))?;
+        config.metadata.remove(HIDDEN_KEY);
+        self.jetstream.update_stream(config).await.map(drop).map_err(nats_failed)
+    }
+
+    /// Should this fail, the next use of the name removes the log.
+    pub async fn discard_hidden(&self, world: &WorldName, id: &str) {
+        if let Ok(Some(_)) = self.hidden(world, id).await {
+            let _ = self.delete(world).await;
+        }
+    }
+
+    async fn hidden(&self, world: &WorldName, id: &str) -> Result<Option<Config>, Problem> {
+        let config = self.info(world).await?.filter(is_hidden).map(|info| info.config);
+        Ok(config.filter(|config| config.metadata.get(ID_KEY).is_some_and(|found| found == id)))
+    }
+
+    /// Gives the new log's id, or none if the world has a log. Names that differ only by case have
+    /// one owner, so the lock here makes the check exact.
+    async fn create_stream(
+        &self,
+        world: &WorldName,
+        hidden: bool,
+    ) -> Result<Option<String>, Problem> {
         let _creating = self.creating.lock().await;
+        if let Some(info) = self.info(world).await?.filter(is_hidden) {
+            let active_s = info.created.max(info.state.last_timestamp).unix_timestamp();
+            if Time::now().to_datetime().timestamp() - active_s < ABANDONED_AFTER_S {
+                let detail = format!(
+                    "the world `{world}` is being imported; if that was interrupted, try again in {ABANDONED_AFTER_S} s"
+                );
+                return Err(Problem::new(Code::WorldExists, detail));
+            }
+            self.delete(world).await?;
+        }
         let name = subject::stream(world);
         match self.stream_names().await?.iter().find(|other| other.eq_ignore_ascii_case(&name)) {
-            Some(same) if *same == name => return Ok(()),
+            Some(same) if *same == name => return Ok(None),
             Some(twin) => {
                 let detail = format!(
                     "the world `{}` exists, and some disks cannot tell `{world}` from it; \
@@ -145,6 +206,8 @@ impl Logs {
             None => {}
         }
         let id = format!("{:032x}", rand::random::<u128>());
+        let mut metadata = HashMap::from([(ID_KEY.to_owned(), id.clone())]);
+        metadata.extend(hidden.then(|| (HIDDEN_KEY.to_owned(), "true".to_owned())));
         let config = Config {
             name,
             subjects: vec![subject::log(world)],
@@ -155,10 +218,10 @@ impl Logs {
             deny_delete: true,
             deny_purge: true,
             allow_direct: true,
-            metadata: HashMap::from([(ID_KEY.to_owned(), id)]),
+            metadata,
             ..Config::default()
         };
-        self.jetstream.create_stream(config).await.map(drop).map_err(nats_failed)
+        self.jetstream.create_stream(config).await.map(|_| Some(id)).map_err(nats_failed)
     }
 
     pub async fn delete(&self, world: &WorldName) -> Result<(), Problem> {

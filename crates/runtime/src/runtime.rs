@@ -13,7 +13,7 @@ use tokio_util::{
 };
 
 use crate::{
-    Adviser, Error, Role, Settings,
+    Adviser, Error, Import, Role, Settings,
     call::{Ask, Outcome},
     cluster::{self, Cluster},
     connection,
@@ -155,6 +155,11 @@ impl Runtime {
     /// Sorted by name.
     pub async fn worlds(&self) -> Result<Vec<WorldName>, Problem> {
         self.shared.logs.list().await
+    }
+
+    /// Begins a new world that is to be filled with another's events.
+    pub async fn import(&self, world: &WorldName) -> Result<Import, Problem> {
+        Import::begin(self.shared.clone(), world.clone()).await
     }
 
     /// Deletes the log. If Neo4j is down, the world's graph goes when it is back.

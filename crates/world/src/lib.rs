@@ -9,10 +9,11 @@ mod archive;
 mod budget;
 mod decide;
 mod engine;
+pub mod export;
 mod read;
 pub mod scoring;
 mod state;
 mod store;
 
-pub use engine::{Confirmed, Engine, INDEX_VERSION, Sealed};
+pub use engine::{Confirmed, Copier, Engine, INDEX_VERSION, Sealed};
 pub use store::{MemoryStore, Row, Store};

@@ -10,7 +10,12 @@ mod connection;
 mod container;
 mod context;
 mod demo;
+mod diff;
+mod export;
+mod fork;
 mod history;
+mod impact;
+mod import;
 mod init;
 mod llm;
 mod log;
@@ -18,6 +23,7 @@ mod map;
 mod read;
 mod rebuild;
 mod redo;
+mod replay;
 mod resolve;
 mod retract;
 mod serve;
@@ -26,6 +32,7 @@ mod token;
 mod transact;
 mod up;
 mod watch;
+mod why;
 mod world;
 mod write;
 
@@ -86,6 +93,13 @@ commands! {
     Log => log,
     Audit => audit,
     Rebuild => rebuild,
+    Replay => replay,
+    Why => why,
+    Impact => impact,
+    Diff => diff,
+    Fork => fork,
+    Export => export,
+    Import => import,
 
     // Agents and models.
     Token => token,

@@ -1,12 +1,14 @@
 //! Puts the routes behind their guards.
 
 mod cases;
+mod diff;
 mod events;
 mod graph;
 mod maps;
 mod operations;
 mod socket;
 mod tokens;
+mod transfer;
 mod worlds;
 
 use axum::body::Bytes;
@@ -37,6 +39,10 @@ pub(crate) fn router(app: &App) -> Router {
         .routes(routes!(graph::rebuild_graph))
         .routes(routes!(graph::audit_world))
         .routes(routes!(cases::next_case))
+        .routes(routes!(diff::get_diff))
+        .routes(routes!(transfer::export_world))
+        .routes(routes!(transfer::import_world))
+        .routes(routes!(transfer::fork_world))
         .routes(routes!(events::follow_events))
         .routes(routes!(socket::open_socket))
         .routes(routes!(tokens::list_tokens, tokens::issue_token))

@@ -25,6 +25,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .route::<Write>(Post, "/writes", "Writes a value")
         .route::<Retract>(Post, "/retractions", "Unsets a node")
         .route::<Transact>(Post, "/transactions", "Applies several changes or none")
+        .route::<Withdraw>(Post, "/withdrawals", "Retracts all of one agent's facts")
         .route::<GetReceipt>(Get, "/receipts/{revision}", "Tells where a write stands now")
         .route::<Fail>(Post, "/failures", "Reports that a redo failed")
         .route::<Resume>(Post, "/redos", "Asks for another redo")

@@ -63,6 +63,12 @@ impl World {
             let (last, next) = (self.revision, event.revision);
             return Err(damaged(format_args!("revision {next} follows revision {last}")));
         }
+        if event.time < self.time {
+            return Err(damaged(format_args!(
+                "revision {} is dated before the one it follows",
+                event.revision
+            )));
+        }
         (self.revision, self.time) = (event.revision, event.time);
         let mut pass = Pass {
             world: self,

@@ -11,6 +11,7 @@ mod register;
 mod retract;
 mod transact;
 mod verdict;
+mod withdraw;
 mod write;
 
 use mwa_protocol::{Problem, Revision, Time, limits};
@@ -39,7 +40,7 @@ fn check_size(what: &str, text: Option<&str>, limit: usize) -> Result<(), Proble
     }
 }
 
-fn check_reason(reason: Option<&str>) -> Result<(), Problem> {
+pub(crate) fn check_reason(reason: Option<&str>) -> Result<(), Problem> {
     check_size("the reason", reason, limits::REASON_BYTES)
 }
 

@@ -3,7 +3,7 @@
 use mwa_protocol::{
     Acknowledged, Acquired, Advise, AgentName, Answer, Assignment, Claim, Code, Conflict, Create,
     Created, Digest, Judge, Judged, NextWork, Operation, Problem, Register, Registered, Resolve,
-    Revision, Time, Value, Work, Write,
+    Retract, Revision, Status, Time, Value, Withdraw, Withdrawal, Work, Write,
     event::{Body, Outcome, Written},
     limits,
 };
@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::Engine;
 use crate::{
     Store,
-    decide::{Offer, Rules, Ruling, check_id, compile},
+    decide::{Offer, Rules, Ruling, check_id, check_reason, compile},
     read::Reader,
     state::World,
 };
@@ -64,6 +64,7 @@ impl<S: Store> Engine<S> {
                     self.once(identity, now, |rules| rules.transact(steps))?;
                 self.reader()?.transaction_receipt(revision, &written)?.into()
             }
+            Operation::Withdraw(request) => self.withdraw(request, now)?.into(),
             Operation::Fail(fail) => self.acknowledge(self.rules(now)?.fail(fail)?, now)?.into(),
             Operation::Resume(resume) => {
                 self.acknowledge(self.rules(now)?.resume(resume)?, now)?.into()
@@ -201,6 +202,30 @@ impl<S: Store> Engine<S> {
             }
         }
         Ok(())
+    }
+
+    fn withdraw(&mut self, request: Withdraw, now: Time) -> Result<Withdrawal, Problem> {
+        let Withdraw { agent, reason, preview } = request;
+        let mut withdrawal = self.world()?.withdrawal(&agent);
+        check_reason(reason.as_deref())?;
+        if preview {
+            return Ok(withdrawal);
+        }
+        let reason = reason.unwrap_or_else(|| format!("the facts of {agent} were withdrawn"));
+        for node in std::mem::take(&mut withdrawal.retracted) {
+            let slot = self.world()?.slot(node.as_str());
+            let based_on = slot.map(|slot| [(node.clone(), slot.revision())].into());
+            let token = slot.and_then(|slot| slot.claim);
+            self.acknowledge(token.map(|token| Body::Released { token, expired: false }), now)?;
+            let reason = reason.clone();
+            let retract =
+                Retract { agent: AgentName::USER, node, reason, id: None, based_on, claim: None };
+            let receipt = self.call(retract, now)?;
+            withdrawal
+                .retracted
+                .extend((receipt.status == Status::Applied).then_some(receipt.node));
+        }
+        Ok(Withdrawal { applied: true, revision: self.revision(), ..withdrawal })
     }
 
     fn register(&mut self, register: Register, now: Time) -> Result<Registered, Problem> {

@@ -1,5 +1,6 @@
 //! One world with its history: runs operations, stages their events, and replays the log.
 
+mod copy;
 mod execute;
 
 use std::collections::VecDeque;
@@ -10,6 +11,7 @@ use mwa_protocol::{
     limits,
 };
 
+pub use self::copy::Copier;
 use crate::{
     Store,
     apply::damaged,
@@ -130,6 +132,10 @@ impl<S: Store> Engine<S> {
             self.fault = Some(problem);
             return None;
         }
+        self.cut()
+    }
+
+    fn cut(&mut self) -> Option<Sealed> {
         let mut bytes = Vec::with_capacity(
             limits::COMMIT_BYTES.min(self.staged_bytes + self.staged.len() + ENVELOPE_BYTES),
         );
@@ -192,7 +198,11 @@ impl<S: Store> Engine<S> {
     fn stage(&mut self, body: Body, now: Time) -> Result<Event, Problem> {
         let event =
             Event { revision: self.revision().next(), time: self.not_before_last(now), body };
-        let json = json_of(&event);
+        self.stage_event(&event).map(|()| event)
+    }
+
+    fn stage_event(&mut self, event: &Event) -> Result<(), Problem> {
+        let json = json_of(event);
         let limit = limits::COMMIT_BYTES - ENVELOPE_BYTES;
         if json.len() > limit {
             return Err(Problem::too_large(
@@ -201,10 +211,10 @@ impl<S: Store> Engine<S> {
                 limit,
             ));
         }
-        self.apply(&event, json.clone())?;
+        self.apply(event, json.clone())?;
         self.staged_bytes += json.len();
         self.staged.push_back((event.revision, json));
-        Ok(event)
+        Ok(())
     }
 
     fn apply(&mut self, event: &Event, json: Vec<u8>) -> Result<(), Problem> {

@@ -1,5 +1,7 @@
 //! `mwa read`: the facts of a world, of a family or of one node.
 
+mod told;
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -7,7 +9,8 @@ use itertools::Itertools;
 use mwa_client::World;
 use mwa_map::HarnessMap;
 use mwa_protocol::{
-    Fact, GetFact, GetMap, GetWorld, NodeName, Reading, Revision, Time, Waiting, WorldView,
+    AgentName, Fact, GetFact, GetMap, GetWorld, NodeName, Reading, Revision, Time, Waiting,
+    WorldView,
 };
 
 use crate::{
@@ -38,10 +41,17 @@ pub struct Args {
     /// Print only the node's value, for scripts: text as it is, anything else as JSON
     #[arg(long, requires = "node")]
     value: bool,
+    /// What this agent had been told, beside what really held
+    #[arg(long = "as", value_name = "AGENT", conflicts_with_all = ["valid_at", "wait", "value"])]
+    agent: Option<AgentName>,
 }
 
 pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     let world = shared.world().await?;
+    if let Some(agent) = args.agent {
+        told::show(&world, agent, args.node, args.at, shared.json).await?;
+        return Ok(Exit::Success);
+    }
     let unsettled = match args.wait {
         Some(wait_ms) => Some(settle(&world, wait_ms).await?).filter(|view| !view.settled),
         None => None,

@@ -1,0 +1,75 @@
+//! Compares two revisions, or two worlds.
+
+use std::collections::BTreeSet;
+
+use axum::Json;
+use mwa_map::HarnessMap;
+use mwa_protocol::{
+    Diff, Fact, GetMap, GetWorld, Moment, NodeDiff, Problem, Revision, WorldName, WorldView,
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use crate::extract::{Arguments, World};
+use crate::{Caller, Refusal};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Sides {
+    /// This world's revision; by default the latest. Give both revisions when turning pages.
+    from: Option<Revision>,
+    /// The other side's revision; by default the latest.
+    to: Option<Revision>,
+    /// The other side's world; by default this one.
+    with: Option<WorldName>,
+    /// How many facts of each side to compare.
+    limit: Option<usize>,
+    cursor: Option<String>,
+}
+
+/// Compares two revisions or two worlds
+#[utoipa::path(get, path = "/v1/worlds/{world}/diff", params(Sides), responses((status = OK, body = Diff)))]
+pub(super) async fn get_diff(
+    caller: Caller,
+    World(world): World,
+    Arguments(Sides { from, to, with, limit, cursor }): Arguments<Sides>,
+) -> Result<Json<Diff>, Refusal> {
+    let other = with.unwrap_or_else(|| world.clone());
+    let page = |at| GetWorld { at, limit, cursor: cursor.clone(), ..GetWorld::default() };
+    let (before, after) =
+        (caller.call(&world, page(from)).await?, caller.call(&other, page(to)).await?);
+    let (from, to) = (
+        Moment { world, revision: before.revision },
+        Moment { world: other, revision: after.revision },
+    );
+    let map = match cursor {
+        None => map_of(&caller, &from).await?.difference(&map_of(&caller, &to).await?),
+        Some(_) => Vec::new(),
+    };
+    let (changes, next) = compare(before, after);
+    Ok(Json(Diff { from, to, map, changes, next }))
+}
+
+async fn map_of(caller: &Caller, moment: &Moment) -> Result<HarnessMap, Problem> {
+    let at = Some(moment.revision.max(Revision(1)));
+    Ok(HarnessMap::from_document(&caller.call(&moment.world, GetMap { at }).await?.map)?)
+}
+
+/// Two pages can be compared only as far as the one that ends first.
+fn compare(mut before: WorldView, mut after: WorldView) -> (Vec<NodeDiff>, Option<String>) {
+    let end = |view: &WorldView| view.facts.keys().next_back().cloned().zip(view.next.clone());
+    let (last, next) = end(&before).into_iter().chain(end(&after)).min().unzip();
+    let nodes = before.facts.keys().chain(after.facts.keys());
+    let nodes: BTreeSet<_> =
+        nodes.filter(|node| last.as_ref().is_none_or(|last| *node <= last)).cloned().collect();
+    let both = nodes.into_iter().map(|node| NodeDiff {
+        before: before.facts.remove(&node),
+        after: after.facts.remove(&node),
+        node,
+    });
+    let gist = |fact: &Option<Fact>| {
+        fact.as_ref().map(|fact| (fact.value.digest(), fact.stale, fact.contested))
+    };
+    (both.filter(|change| gist(&change.before) != gist(&change.after)).collect(), next)
+}

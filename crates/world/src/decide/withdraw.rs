@@ -1,0 +1,38 @@
+//! Finds what withdrawing one agent's facts would do.
+
+use mwa_protocol::{AgentName, Withdrawal};
+
+use crate::state::{SlotId, World};
+
+impl World {
+    /// A fact that another agent supports too is that agent's as well, and stays.
+    pub fn withdrawal(&self, agent: &AgentName) -> Withdrawal {
+        let backed =
+            self.names.values().copied().filter(|&id| {
+                self[id].position().is_some_and(|fact| fact.backers.contains_key(agent))
+            });
+        let (own, shared): (Vec<_>, Vec<_>) = backed
+            .partition(|&id| self[id].position().is_some_and(|fact| fact.is_only_backed_by(agent)));
+        let (claimed, retracted): (Vec<_>, Vec<_>) = own.into_iter().partition(|&id| {
+            self.claim_on(&self[id])
+                .is_some_and(|claim| !claim.agent.is_user() && claim.agent != *agent)
+        });
+        let stale = self.redo_batches(&retracted).into_iter().flatten().collect();
+        let challenged = self.disputes.values().filter(|dispute| {
+            dispute
+                .challengers
+                .iter()
+                .any(|challenger| challenger.position.backers.contains_key(agent))
+        });
+        let names = |ids: Vec<SlotId>| ids.into_iter().map(|id| self[id].name.clone()).collect();
+        Withdrawal {
+            applied: false,
+            revision: self.revision,
+            retracted: names(retracted),
+            stale: names(stale),
+            shared: names(shared),
+            claimed: names(claimed),
+            conflicts: challenged.map(|dispute| dispute.id).collect(),
+        }
+    }
+}
