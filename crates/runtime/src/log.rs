@@ -77,8 +77,11 @@ impl Logs {
         // A stream that is electing a leader has a name but no description.
         let described: Vec<Info> =
             self.jetstream.streams().try_collect().await.map_err(nats_failed)?;
-        let is_world =
-            |info: &Info| info.state.last_sequence > 0 && info.config.metadata.contains_key(ID_KEY);
+        let is_world = |info: &Info| {
+            info.state.last_sequence > 0
+                && info.config.metadata.contains_key(ID_KEY)
+                && !is_hidden(info)
+        };
         let others: HashSet<_> = described
             .into_iter()
             .filter(|info| !is_world(info))
