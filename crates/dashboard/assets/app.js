@@ -39,7 +39,10 @@ async function pickWorld() {
   const { worlds } = await request("worlds");
   listedAt = Date.now();
   const name = worlds.includes(wanted) ? wanted : worlds[0];
-  show(byId("worlds"), worlds.map((each) => [each, 0, () => h("option", each)]));
+  show(
+    byId("worlds"),
+    worlds.map((each) => [each, 0, () => h("option", each)]),
+  );
   byId("worlds").value = name;
   if (name !== world?.name) world = name && new World(name, identity.role === "admin");
 }
@@ -58,7 +61,10 @@ async function draw() {
   const { settled, escalated_conflicts } = world.status;
   document.title = `${world.name} · MWA`;
   show(byId("standing"), [["settled", settled, () => badge(settled ? "settled" : "unsettled")]]);
-  Object.assign(byId("inbox-count"), { hidden: escalated_conflicts === 0, textContent: escalated_conflicts });
+  Object.assign(byId("inbox-count"), {
+    hidden: escalated_conflicts === 0,
+    textContent: escalated_conflicts,
+  });
   await VIEWS[view](world, refresh);
   return true;
 }
@@ -119,7 +125,9 @@ byId("worlds").onchange = (event) => {
 };
 byId("theme").onclick = () => {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
   localStorage.setItem("mwa.theme", dataset.theme);
 };

@@ -14,17 +14,50 @@ export async function drawHealth(world) {
     [status.open_conflicts + status.escalated_conflicts, "conflicts waiting"],
   ];
   show(byId("health"), [
-    ["counts", counts, () => section("World", h("div.columns", counts.map(([number, label]) => figure(number.toLocaleString(), label))))],
-    ["graph", [world.name, status.graph], () => section("Graph", h("div.box", graph(status.graph), browserLink(world, links)))],
+    [
+      "counts",
+      counts,
+      () =>
+        section(
+          "World",
+          h(
+            "div.columns",
+            counts.map(([number, label]) => figure(number.toLocaleString(), label)),
+          ),
+        ),
+    ],
+    [
+      "graph",
+      [world.name, status.graph],
+      () => section("Graph", h("div.box", graph(status.graph), browserLink(world, links))),
+    ],
   ]);
 }
 
 function graph(status) {
-  if (!status) return [h("h2", "No graph"), h("p.faint", "This server runs without Neo4j. Everything else works, and the graph catches up when there is one.")];
-  const state = status.lag > 0 ? badge("behind", `${count(status.lag, "event")} behind`) : badge("fresh", "up to date");
+  if (!status)
+    return [
+      h("h2", "No graph"),
+      h(
+        "p.faint",
+        "This server runs without Neo4j. Everything else works, and the graph catches up when there is one.",
+      ),
+    ];
+  const state =
+    status.lag > 0
+      ? badge("behind", `${count(status.lag, "event")} behind`)
+      : badge("fresh", "up to date");
   return [
-    h("h2", "Projector ", status.error ? badge("failed", `stopped, ${count(status.lag, "event")} behind`) : state),
-    h("p", `Neo4j has this world up to revision ${status.revision}. Routes of notices: `, badge(status.routes)),
+    h(
+      "h2",
+      "Projector ",
+      status.error ? badge("failed", `stopped, ${count(status.lag, "event")} behind`) : state,
+    ),
+    h(
+      "p",
+      `Neo4j has this world up to revision ${status.revision}. Routes of notices: `,
+      badge(status.routes),
+    ),
     status.error && h("p.mistake", status.error),
   ];
 }

@@ -11,8 +11,9 @@ const SIGNS = {
 const ENDINGS = { rejected: ["bad", "✕"], failed: ["bad", "✕"] };
 
 export function look(state) {
-  const [tone, [sign]] =
-    Object.entries(SIGNS).find(([, [, states]]) => states.split(" ").includes(state)) ?? ["plain", ["○"]];
+  const [tone, [sign]] = Object.entries(SIGNS).find(([, [, states]]) =>
+    states.split(" ").includes(state),
+  ) ?? ["plain", ["○"]];
   return Object.hasOwn(ENDINGS, state) ? ENDINGS[state] : [tone, sign];
 }
 
@@ -29,11 +30,13 @@ export function stateOf(fact) {
 
 export const cut = (text, length) => (text.length > length ? `${text.slice(0, length)}…` : text);
 export const brief = (value) => cut(JSON.stringify(value), 80);
-export const whole = (value) => h("pre", { tabIndex: 0 }, cut(JSON.stringify(value, null, 2), 20_000));
+export const whole = (value) =>
+  h("pre", { tabIndex: 0 }, cut(JSON.stringify(value, null, 2), 20_000));
 export const percent = (share) => `${Math.floor(share * 100 + 1e-6)}%`;
 export const clock = (time) => new Date(time).toLocaleTimeString();
-export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
-export const dollars = (amount) => `$${amount.toFixed(amount < 1 ? 4 : 2)}`;
+export const count = (number, noun) =>
+  `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+export const dollars = (amount) => `$${amount.toFixed(amount > 0 && amount < 1 ? 4 : 2)}`;
 
 export function some(items) {
   const more = items.length > 6 ? ` and ${items.length - 6} more` : "";
@@ -42,9 +45,14 @@ export function some(items) {
 
 export const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", text));
 export const section = (title, ...content) => h("div", h("h3", title), content);
-export const figure = (number, label) => h("div.box", h("span.figure", number), h("span.faint", label));
+export const figure = (number, label) =>
+  h("div.box", h("span.figure", number), h("span.faint", label));
 
 export function table(heads, rows) {
-  const row = (tag) => (cells) => h("tr", cells.map((cell) => h(tag, [cell])));
+  const row = (tag) => (cells) =>
+    h(
+      "tr",
+      cells.map((cell) => h(tag, [cell])),
+    );
   return h("div.box", h("table", h("thead", row("th")(heads)), h("tbody", rows.map(row("td")))));
 }

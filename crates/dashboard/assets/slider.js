@@ -29,13 +29,17 @@ export function drawSlider(world, time, refresh) {
     stop();
     moveTo(slider.valueAsNumber);
   };
-  byId("moment").value = `Revision ${world.revision} of ${latest}${time ? ` · ${clock(time)}` : ""}`;
+  byId("moment").value =
+    `Revision ${world.revision} of ${latest}${time ? ` · ${clock(time)}` : ""}`;
   byId("live").ariaPressed = world.at === null;
   byId("live").onclick = () => moveTo(Infinity);
   byId("play").onclick = () => {
     if (player) return stop();
     byId("play").textContent = "Pause";
-    player = setInterval(() => moveTo((world.at ?? Infinity) + Math.ceil(latest / MOST_STEPS)), STEP_MS);
+    player = setInterval(
+      () => moveTo((world.at ?? Infinity) + Math.ceil(latest / MOST_STEPS)),
+      STEP_MS,
+    );
     moveTo(world.at ?? 1);
   };
 }

@@ -15,12 +15,26 @@ export function sentence(event, link) {
   switch (event.type) {
     case "written": {
       const [{ node, action, value, outcome }, ...others] = event.episodes;
-      const deed = action === "retraction" ? [" retracted ", link(node)] : [" wrote ", link(node), " ", h("code", brief(value))];
-      const status = outcome.status !== "applied" && outcome.status !== "backdated" && badge(outcome.status);
-      return [agent, deed, others.length > 0 && ` and ${count(others.length, "other")}`, " ", status];
+      const deed =
+        action === "retraction"
+          ? [" retracted ", link(node)]
+          : [" wrote ", link(node), " ", h("code", brief(value))];
+      const status =
+        outcome.status !== "applied" && outcome.status !== "backdated" && badge(outcome.status);
+      return [
+        agent,
+        deed,
+        others.length > 0 && ` and ${count(others.length, "other")}`,
+        " ",
+        status,
+      ];
     }
     case "judged":
-      return [`Conflict ${event.conflict} on `, link(event.node), `: ${DECISIONS[event.resolution.decision]}`];
+      return [
+        `Conflict ${event.conflict} on `,
+        link(event.node),
+        `: ${DECISIONS[event.resolution.decision]}`,
+      ];
     case "registered":
       return [agent, " registered"];
     case "redo_requested":

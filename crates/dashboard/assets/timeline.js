@@ -30,7 +30,10 @@ function spans(events, now) {
     }
   }
   const running = [...begun].filter(([, { agent }]) => agent);
-  return [...done, ...running.map(([node, { agent, from }]) => ({ agent, node, from, to: now, state: "working" }))];
+  return [
+    ...done,
+    ...running.map(([node, { agent, from }]) => ({ agent, node, from, to: now, state: "working" })),
+  ];
 }
 
 export function timeline(events) {
@@ -42,12 +45,23 @@ export function timeline(events) {
   const bar = ({ node, from, to, state }) => {
     const [tone, sign] = look(state);
     const title = `${node}: ${state}, ${to - from} ms`;
-    return h(`span.bar.${tone}`, { title, style: { left: share(from - first), width: share(to - from) } }, `${sign} ${node}`);
+    return h(
+      `span.bar.${tone}`,
+      { title, style: { left: share(from - first), width: share(to - from) } },
+      `${sign} ${node}`,
+    );
   };
   const lanes = [...Map.groupBy(all, (span) => span.agent)].slice(0, LANES);
   return h(
     "div.box",
-    lanes.map(([agent, own]) => h("div.lane", h("span", agent), h("div.track", own.slice(-200).map(bar)))),
-    h("div.axis", h("span", clock(first)), h("span", `${((last - first) / 1000).toFixed(1)} s`), h("span", clock(last))),
+    lanes.map(([agent, own]) =>
+      h("div.lane", h("span", agent), h("div.track", own.slice(-200).map(bar))),
+    ),
+    h(
+      "div.axis",
+      h("span", clock(first)),
+      h("span", `${((last - first) / 1000).toFixed(1)} s`),
+      h("span", clock(last)),
+    ),
   );
 }

@@ -1,0 +1,136 @@
+"""The dashboard, in Chromium."""
+
+import shutil
+from urllib.parse import quote
+
+import pytest
+from playwright.async_api import async_playwright, expect
+from servers import DEADLINE_S
+
+MARKUP = "<img src=x onerror=document.title='hit'>"
+expect.set_options(timeout=DEADLINE_S * 1000)
+
+
+@pytest.fixture
+async def page():
+    """A page that may reach only this machine, and must end without a script error."""
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = await browser.new_page(viewport={"width": 1440, "height": 860})
+        faults = []
+        page.on("pageerror", faults.append)
+        page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
+        yield page
+        await browser.close()
+        assert faults == []
+
+
+def write(server, world, agent, node, value, **more):
+    body = {"agent": agent, "node": node, "value": value, **more}
+    return server.request("POST", f"/v1/worlds/{world}/writes", body)
+
+
+def card(page, node):
+    return page.locator(".card", has=page.get_by_title(node, exact=True))
+
+
+async def enter(page, server, world, token=None):
+    await page.goto(f"{server.url}/?world={world}#token={token or server.token}")
+
+
+async def test_the_map_is_live_and_the_slider_goes_back(page, server):
+    world = server.create_world()
+    write(server, world, "user", "user_intent", "a helper")
+    write(server, world, "architect", "llm_provider", 2**64 - 1)
+    await enter(page, server, world)
+    await expect(card(page, "llm_provider")).to_contain_text("18446744073709551615")
+    await expect(card(page, "cost_budget")).to_contain_text("unset")
+    assert server.token not in page.url
+    boxes = [await card(page, node).bounding_box() for node in ("user_intent", "llm_provider")]
+    assert boxes[0]["x"] < boxes[1]["x"]
+
+    write(server, world, "user", "user_intent", "a team")
+    await expect(card(page, "llm_provider")).to_contain_text("stale")
+    await card(page, "llm_provider").get_by_role("button").press("Enter")
+    await expect(page.locator("#panel")).to_contain_text("user_intent → llm_provider")
+    await expect(page.locator("#panel")).to_contain_text("changed since")
+
+    await page.get_by_role("slider").press("ArrowLeft")
+    await expect(card(page, "llm_provider")).to_contain_text("fresh")
+    await page.get_by_role("button", name="Live").click()
+    await expect(card(page, "user_intent")).to_contain_text("a team")
+
+
+async def test_a_person_rules_from_the_inbox_but_a_reader_cannot(page, server):
+    world = server.create_world()
+    write(server, world, "ann", "llm_provider", "local")
+    write(server, world, "bob", "llm_provider", "hosted")
+    reader = server.request("POST", "/v1/tokens", {"world": world, "read_only": True})
+    await enter(page, server, world, reader["token"])
+    await page.get_by_role("link", name="Conflicts").click()
+    await expect(page.get_by_text("Ruling needs the admin token")).to_be_visible()
+
+    await enter(page, server, world)
+    await page.get_by_role("link", name="Conflicts").click()
+    await page.get_by_label("Reason for conflict").fill("cheaper")
+    await page.get_by_role("button", name="Rule for bob").click()
+    await expect(page.get_by_text("No conflict is waiting")).to_be_visible()
+    (conflict,) = server.request("GET", f"/v1/worlds/{world}/conflicts")["conflicts"]
+    assert (conflict["leader"], conflict["resolution"]["reason"]) == (conflict["id"], "cheaper")
+
+
+async def test_markup_stays_text_in_every_field(page, server):
+    family, member = f"{MARKUP}s[key]", f"{MARKUP}s[{MARKUP}]"
+    nodes = {MARKUP: {"description": MARKUP, "affects": [family]}, family: {}, "crew_member[n]": {}}
+    world = server.create_world({"nodes": nodes})
+    base = f"/v1/worlds/{world}"
+    server.request("PUT", f"{base}/agents/ann", {"watches": [MARKUP], "produces": [member]})
+    server.request("POST", f"{base}/claims", {"agent": "ann", "skill": MARKUP, "ttl_ms": 600_000})
+    write(server, world, "ann", member, {MARKUP: MARKUP}, reason=MARKUP)
+    write(server, world, "ann", MARKUP, MARKUP, reason=MARKUP)
+    write(server, world, "bob", MARKUP, [MARKUP], reason=MARKUP)
+    server.request("POST", f"{base}/failures", {"agent": "ann", "node": member, "reason": MARKUP})
+    write(server, world, "crew", f"crew_member[{MARKUP}]", {"state": MARKUP, "error": MARKUP})
+    assert server.request("GET", f"{base}/facts/{quote(member)}")["fact"]["stale"]
+
+    async def shows_it(place):
+        await expect(place).to_contain_text(MARKUP)
+        assert await page.locator("main img").count() == 0
+
+    await enter(page, server, world)
+    await shows_it(page.locator("#panel"))
+    await card(page, family).get_by_role("button", name="Unfold").click()
+    await page.get_by_role("button", name=f"{member}, stale").click()
+    await expect(page.locator("#panel")).to_contain_text("History")
+    await shows_it(page.locator("#panel pre"))
+    for view in ("Conflicts", "Agents"):
+        await page.get_by_role("link", name=view).click()
+        await shows_it(page.get_by_role("region", name=view))
+    assert await page.title() == f"{world} · MWA"
+
+
+async def test_it_guides_a_newcomer_and_outlasts_a_restart(page, private_server):
+    await page.goto(private_server.url)
+    for token, expected in (("wrong", "token is wrong"), (private_server.token, "no world yet")):
+        await page.get_by_label("Token").fill(token)
+        await page.get_by_label("Token").press("Enter")
+        await expect(page.get_by_text(expected)).to_be_visible()
+    world = private_server.create_world()
+    await expect(page.get_by_text("Nothing is written yet")).to_be_visible()
+
+    private_server.crash()
+    await expect(page.get_by_text("does not answer")).to_be_visible()
+    await expect(page.get_by_text("does not answer")).to_be_hidden()
+    write(private_server, world, "user", "user_intent", "back again")
+    await expect(card(page, "user_intent")).to_contain_text("back again")
+    await page.get_by_role("link", name="Health").click()
+    await expect(page.get_by_text("runs without Neo4j")).to_be_visible()
+
+
+async def test_both_themes_can_be_chosen(page, server):
+    await page.goto(server.url)
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = await page.evaluate(background)
+    await page.get_by_label("Switch between light and dark").click()
+    await page.reload()
+    assert await page.evaluate(background) != light
