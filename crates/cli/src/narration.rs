@@ -198,7 +198,7 @@ fn verdict(verdict: &Verdict) -> Vec<Line> {
     let outcome = match verdict.resolution.decision {
         Decision::ApplyProposed => format!("revision {winner} wins"),
         Decision::KeepExisting => "the standing value stays".to_owned(),
-        Decision::Escalate => "a person must decide".to_owned(),
+        Decision::Escalate => "escalated".to_owned(),
     };
     let line = Line::new(Tone::Warning, format!("conflict {}", verdict.conflict))
         .plain(" on ")

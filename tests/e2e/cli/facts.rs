@@ -92,6 +92,7 @@ async fn a_claim_keeps_others_out() {
     shell.ok(&format!("claim release {token}"), &["was released"]).await;
     shell.ok("claim list", &["No claim"]).await;
 
+    shell.check("write 'file[a b.rs]' theirs -a b", 3, &["--based-on 'file[a b.rs]=4'"]).await;
     shell.ok("write 'decision[auth]' oauth", &[]).await;
     shell.ok("read file", &["file[a b.rs]", "1 fact "]).await;
 }

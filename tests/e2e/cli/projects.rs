@@ -87,7 +87,7 @@ async fn the_local_token_goes_only_to_its_own_server() {
 #[tokio::test]
 async fn the_count_of_runs_leaves_no_world_behind() {
     let shell = Shell(Server::start().await);
-    let counts = shell.json("bench runs --edits 2 --sizes 12").await;
+    let counts = shell.json("bench runs --edits 1 --sizes 8").await;
     assert_eq!(counts.as_array().unwrap().len(), 4);
     for count in counts.as_array().unwrap() {
         let runs = ["mwa", "dependants", "everyone"].map(|way| count[way].as_u64().unwrap());

@@ -8,6 +8,7 @@ use crate::{exit::Exit, narration, options::Shared, output};
 /// Show every write to a node, oldest first, with its outcome
 #[derive(clap::Args)]
 pub struct Args {
+    /// A node, or a family's member
     node: NodeName,
 }
 

@@ -13,6 +13,7 @@ use crate::{
 /// Ask again for a node whose producer failed, or give a stopped cycle new laps
 #[derive(clap::Args)]
 pub struct Args {
+    /// The node that is waiting, as `mwa status` names it
     node: NodeName,
     #[command(flatten)]
     author: Author,

@@ -3,14 +3,16 @@
 use std::path::Path;
 
 use anyhow::Result;
-use mwa_protocol::{Code, Confidence, NodeName, Problem, Time, Value, Write, parse_json};
+use mwa_protocol::{
+    Code, Confidence, NodeName, Problem, Receipt, Rule, Time, Value, Write, parse_json,
+};
 
 use crate::{
     exit::Exit,
     input::{self, Author, Footing},
     narration,
     options::Shared,
-    output,
+    output::{self, Line, Tone},
 };
 
 /// Write a value to a node
@@ -19,6 +21,7 @@ use crate::{
 /// except that one starting with {, [ or " must be valid JSON. With --text it is always text.
 #[derive(clap::Args)]
 pub struct Args {
+    /// A node, or a family's member such as 'review[src/a.rs]'
     node: NodeName,
     /// JSON or plain text; - reads it from standard input
     #[arg(allow_negative_numbers = true)]
@@ -60,9 +63,19 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         wait_ms: args.wait,
         ..Write::new(args.author.agent, args.node, value)
     };
+    let is_blind = write.based_on.as_ref().is_none_or(|read| !read.contains_key(&write.node));
     let receipt = shared.world().await?.call(write).await?;
-    output::either(shared.json, &receipt, narration::receipt(&receipt))?;
+    let lines = narration::receipt(&receipt).into_iter().chain(hint(&receipt).filter(|_| is_blind));
+    output::either(shared.json, &receipt, lines)?;
     Ok(receipt.status.into())
+}
+
+/// The strategy `reject` stops a write only because it does not say that it saw the standing fact.
+fn hint(receipt: &Receipt) -> Option<Line> {
+    let (fact, resolution) = receipt.fact.as_ref().zip(receipt.resolution.as_ref())?;
+    let text =
+        format!("  To replace it knowingly, add --based-on '{}={}'.", receipt.node, fact.revision);
+    (resolution.rule_applied == Rule::Reject).then(|| Line::new(Tone::Plain, text))
 }
 
 fn interpret(source: &str) -> Result<Value, Problem> {

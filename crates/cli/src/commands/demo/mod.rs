@@ -18,7 +18,7 @@ use mwa_stack::Stack;
 use serde_json::json;
 
 use self::{stage::Stage, team::Team};
-use super::up;
+use super::{connection, up};
 use crate::{
     exit::Exit,
     input, narration,
@@ -186,9 +186,7 @@ fn invite(world: &WorldName, admin: &AdminFile, shared: &Shared, stage: Stage) -
 }
 
 fn browser_link(world: &WorldName, admin: &AdminFile) -> Result<String> {
-    let login = admin.neo4j_url.replacen("://", &format!("://{}@", admin.neo4j_user), 1);
     let query = mwa_graph::browser_query(world);
-    let parameters = [("dbms", login.as_str()), ("cmd", "edit"), ("arg", query.trim())];
-    let page = format!("{}/browser/", admin.neo4j_http_url);
-    Ok(url::Url::parse_with_params(&page, parameters)?.into())
+    let parameters = [("cmd", "edit"), ("arg", query.trim())];
+    Ok(url::Url::parse_with_params(&connection::browser_link(admin), parameters)?.into())
 }
