@@ -5,20 +5,26 @@ mod facts;
 mod projects;
 mod streams;
 
-use std::process::{Command, Stdio};
+use std::{
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
 
 use mwa_stack::Process;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::support::{PATIENCE, Server, eventually};
+use crate::support::Server;
+
+/// The demo starts a JVM, which is slow on a loaded machine.
+const LONGEST_COMMAND: Duration = Duration::from_secs(240);
 
 /// Runs a command line with shell quoting. Checks its exit code and that it printed each of
 /// `expected`, on either stream, and gives its standard output.
 async fn check(command: Command, line: &str, exit: i32, expected: &[&str]) -> String {
     let mut command = tokio::process::Command::from(command);
     let output = command.args(shlex::split(line).unwrap()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(PATIENCE * 3, output).await.expect("it ends").unwrap();
+    let output = tokio::time::timeout(LONGEST_COMMAND, output).await.expect("it ends").unwrap();
     let stdout = String::from_utf8(output.stdout).unwrap();
     let printed = stdout.clone() + str::from_utf8(&output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(exit), "mwa {line}\n{printed}");
@@ -72,16 +78,17 @@ impl Background {
         Self { process: Process::spawn(&mut command).unwrap(), file }
     }
 
-    fn printed(&self) -> String {
-        std::fs::read_to_string(&self.file).unwrap_or_default()
-    }
-
     /// Gives all that it has printed by then.
     async fn until(&mut self, text: &str) -> String {
-        eventually(&format!("it prints {text:?}"), async || {
-            assert_eq!(self.process.exit_status(), None, "{}", self.printed());
-            Some(self.printed()).filter(|printed| printed.contains(text))
-        })
-        .await
+        let deadline = Instant::now() + LONGEST_COMMAND;
+        loop {
+            let printed = std::fs::read_to_string(&self.file).unwrap_or_default();
+            if printed.contains(text) {
+                return printed;
+            }
+            let ended = self.process.wait(Duration::from_millis(50)).await;
+            let may_go_on = ended.is_none() && Instant::now() < deadline;
+            assert!(may_go_on, "it did not print {text:?} (exit: {ended:?}):\n{printed}");
+        }
     }
 }

@@ -6,7 +6,7 @@ mod stage;
 mod story;
 mod team;
 
-use std::{path::Path, time::Duration};
+use std::{convert::Infallible, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use mwa_client::{Client, Credential, World};
@@ -61,9 +61,10 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         told = true;
         if args.keep {
             invite(world.name(), admin, shared, stage)?;
-            loop {
-                stage.report(&team.next_report().await?)?;
-            }
+            let Err(error) = narrate(&mut team, stage).await;
+            // Somebody may be using the services, whatever became of the demo's own agents.
+            output::note(format!("The agents have ended ({error:#}). The services go on."));
+            std::future::pending::<()>().await;
         }
         stage.say(Line::default())?;
         stage.say(Line::new(Tone::Faint, "Try another --intent, or --keep to look around."))
@@ -82,6 +83,12 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     };
     ending.transpose()?;
     Ok(if told { Exit::Success } else { Exit::Failure })
+}
+
+async fn narrate(team: &mut Team, stage: Stage) -> Result<Infallible> {
+    loop {
+        stage.report(&team.next_report().await?)?;
+    }
 }
 
 /// An earlier world is somebody's data, so the demo neither reuses nor deletes one.
