@@ -130,11 +130,12 @@ async fn conclude(world: &World, admin: &AdminFile, stage: Stage) -> Result<()> 
         stage.heading("Neo4j is not running, so there is no graph to read back")?;
         None
     } else {
+        stage.heading("Read back from Neo4j, where nothing is ever deleted")?;
         let counts = tokio::time::timeout(PATIENCE, read_back(world, view.revision)).await;
         let counts = counts.context("the graph did not catch up; `mwa status` says why")??;
         let GraphCounts { episodes, facts, standing, conflicts, agents, relationships, .. } =
             counts;
-        stage.heading("Read back from Neo4j, where nothing is ever deleted")?;
+
         let conflicts = output::count(conflicts.try_into()?, "conflict");
         stage.say(Line::new(
             Tone::Plain,
