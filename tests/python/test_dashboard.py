@@ -70,8 +70,9 @@ async def test_a_person_rules_from_the_inbox_but_a_reader_cannot(page, server):
     await page.get_by_role("link", name="Conflicts").click()
     await expect(page.get_by_text("Ruling needs the admin token")).to_be_visible()
 
-    await enter(page, server, world)
-    await page.get_by_role("link", name="Conflicts").click()
+    await page.get_by_role("button", name="Sign out").click()
+    await page.get_by_label("Token").fill(server.token)
+    await page.get_by_label("Token").press("Enter")
     await page.get_by_label("Reason for conflict").fill("cheaper")
     await page.get_by_role("button", name="Rule for bob").click()
     await expect(page.get_by_text("No conflict is waiting")).to_be_visible()

@@ -132,8 +132,9 @@ byId("theme").onclick = () => {
   localStorage.setItem("mwa.theme", dataset.theme);
 };
 addEventListener("hashchange", () => {
-  if (takeTokenFromLink()) identity = world = undefined;
-  refresh();
+  // What is on the page was drawn for the rights of the old token.
+  if (takeTokenFromLink()) location.reload();
+  else refresh();
 });
 
 document.documentElement.dataset.theme = localStorage.getItem("mwa.theme") ?? "";

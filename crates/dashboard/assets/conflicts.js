@@ -20,7 +20,7 @@ export async function drawConflicts(world, refresh) {
   const ended = latest.conflicts.filter(({ status }) => status === "resolved" || status === "void");
   const part = (conflict) => [
     `${world.name} ${conflict.id}`,
-    conflict,
+    [conflict, world.isAdmin],
     () => box(world, conflict, refresh),
   ];
   const calm = () =>

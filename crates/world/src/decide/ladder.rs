@@ -223,11 +223,7 @@ impl World {
             backers: &rival.position.backers,
             impact: self.impact(rival.slot),
             grounding: self.grounding(rival),
-            rework: if rival.standing {
-                self.resting_on(&[rival.slot], MOST_REWORK).len()
-            } else {
-                0
-            },
+            rework: if rival.standing { self.rework(rival.slot) } else { 0 },
         });
         let slot = &self[dispute.slot];
         let candidates: Vec<_> =
@@ -243,6 +239,13 @@ impl World {
         });
         let scoring = scoring.collect();
         (scored.into_iter().map(|(rival, _)| rival).collect(), scoring)
+    }
+
+    fn rework(&self, id: SlotId) -> usize {
+        self.resting_on(&[id], MOST_REWORK)
+            .iter()
+            .filter(|&&slot| self[slot].fact.is_some())
+            .count()
     }
 
     /// The share of the node's set parents on whose current values the rival rests.

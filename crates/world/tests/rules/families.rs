@@ -93,3 +93,11 @@ fn a_family_is_listed_in_pages_at_any_revision() {
     let second = list(json!({"at": at, "cursor": first.next}));
     assert_eq!((first.facts.len(), second.facts.len(), first.settled), (2, 1, true));
 }
+
+#[test]
+fn belonging_to_a_family_gives_the_first_writer_no_edge() {
+    let mut table = Table::of("item[key]");
+    table.write("a", "item[1]", "x");
+    let scores = table.write("b", "item[1]", "y").resolution.unwrap().scoring;
+    assert_eq!(scores[0].probability, scores[1].probability);
+}
