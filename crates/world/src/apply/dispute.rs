@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mwa_protocol::{
-    AgentName, ConflictStatus, Decision, Problem, Resolution, Revision, Rule, Status,
+    AgentName, Conflict, ConflictStatus, Decision, Problem, Resolution, Revision, Rule, Status,
     event::{Effects, Episode, Outcome, Verdict},
     limits,
 };
@@ -236,6 +236,30 @@ impl Pass<'_> {
             conflict,
             reason: reason.to_owned(),
         });
+    }
+
+    /// A fact that lost this event's verdict as a rival on another node is beaten like any rival,
+    /// for as long as the winner stands. One that merely gave way to a constraint is not.
+    pub(super) fn remember_beaten_across(
+        &mut self,
+        id: SlotId,
+        mut fallen: Position,
+        winner: SlotId,
+    ) {
+        let took_part = |conflict: &&Conflict| {
+            conflict.leader.is_some()
+                && conflict.rivals.iter().any(|rival| rival.node == self.world[id].name)
+        };
+        let Some(conflict) = self.trace.closed.iter().find(took_part) else { return };
+        let (conflict, verdict) = (conflict.id, conflict.resolution.clone());
+        fallen.inputs = self.world.current_sources(id, &fallen.inputs);
+        fallen.inputs.push(self.world.basis(winner));
+        self.remember_beaten(
+            id,
+            fallen,
+            conflict,
+            &verdict.map(|verdict| verdict.reason).unwrap_or_default(),
+        );
     }
 
     fn record_end(

@@ -18,6 +18,16 @@ impl Pass<'_> {
         change: Change,
     ) -> Option<Standing> {
         let chain = self.chain_of_change(id, &change.agent);
+        self.replace_in_chain(id, position, change, chain)
+    }
+
+    fn replace_in_chain(
+        &mut self,
+        id: SlotId,
+        position: Option<Position>,
+        change: Change,
+        chain: Chain,
+    ) -> Option<Standing> {
         let inputs = self.world[id].inputs().to_vec();
         self.doubt_cycle(id);
         self.world.rest_on(id, Vec::new());
@@ -38,6 +48,7 @@ impl Pass<'_> {
         });
         slot.last_change = Some(Box::new(change));
         slot.chain = chain;
+
         if slot.fact.is_some() {
             slot.bars.retain(|bar| bar.by.is_user());
         }
@@ -164,11 +175,15 @@ impl Pass<'_> {
             let (id, winner) = (self.slot(&clash.node)?, self.slot(&clash.with)?);
             let reason = format!("it clashes with the new {}: {}", clash.with, clash.constraint);
             let change = self.change(agent, Some(reason.clone()), None);
-            let Some(fallen) = self.replace(id, None, change) else { continue };
+            // It falls as part of the winner's chain, or two nodes could evict each other for ever.
+            let (own, root) = (self.world[id].chain, self.world[winner].chain.root);
+            let chain = if root > own.root { Chain { root, laps: 0 } } else { own };
+            let Some(fallen) = self.replace_in_chain(id, None, change, chain) else { continue };
             self.forget_dispute(id);
             self.trace.unset.push(id);
             self.tell_clash(id, &fallen.position, winner, reason, effects);
             self.tell_watchers(id, |_| false, None);
+            self.remember_beaten_across(id, fallen.position, winner);
         }
         Ok(())
     }

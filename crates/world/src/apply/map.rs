@@ -74,8 +74,16 @@ impl Pass<'_> {
     /// A fact never read a new parent, so it rests on that parent being unset. It no longer rests
     /// on a node whose edge is gone, but the loss of the node itself makes it stale.
     fn follow_edges(&mut self, id: SlotId, old_parents: &[SlotId]) {
+        if self.world[id].parents == old_parents {
+            return;
+        }
+        // The `redo` that is out names the old parents, and its answer could be refused for that.
+        if self.world[id].is_outstanding() && self.world[id].claim.is_none() {
+            self.world[id].answer_overdue = true;
+            self.set_redo(id, RedoState::Idle);
+        }
         let slot = &self.world[id];
-        let Some(fact) = slot.position().filter(|_| slot.parents != old_parents) else { return };
+        let Some(fact) = slot.position() else { return };
         let old: BTreeSet<_> = old_parents.iter().copied().collect();
         let new: BTreeSet<_> = slot.parents.iter().copied().collect();
         let is_cut = |source: SlotId| {
@@ -128,6 +136,9 @@ impl Pass<'_> {
                 self.tell(name, News::Redo(self.world.redo(id)));
             } else if slot.is_outstanding() && slot.claim.is_none() {
                 // It is not ready just now; everybody is asked again when it is.
+                self.set_redo(id, RedoState::Idle);
+            } else if matches!(slot.redo, RedoState::Held { .. }) && !before.contains(&id) {
+                // A new producer may succeed where another has failed.
                 self.set_redo(id, RedoState::Idle);
             }
         }

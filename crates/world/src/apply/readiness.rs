@@ -34,6 +34,7 @@ impl Pass<'_> {
             RedoState::Stopped => !out_of_laps,
         };
         if lapsed {
+            self.world[id].answer_overdue |= self.world[id].is_outstanding();
             self.set_redo(id, RedoState::Idle);
             self.unassessed.remove(&self.world.rank(id));
         }

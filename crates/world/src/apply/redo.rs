@@ -30,7 +30,8 @@ impl Pass<'_> {
     pub(super) fn redo_requested(&mut self, nodes: &[NodeName]) -> Result<(), Problem> {
         for node in nodes {
             let id = self.slot(node)?;
-            self.set_redo(id, RedoState::Outstanding { superseded: false });
+            let superseded = std::mem::take(&mut self.world[id].answer_overdue);
+            self.set_redo(id, RedoState::Outstanding { superseded });
             let redo = self.world.redo(id);
             for producer in self.world.producers(id) {
                 self.tell(&producer, News::Redo(redo.clone()));

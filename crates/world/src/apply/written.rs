@@ -27,7 +27,9 @@ impl Pass<'_> {
                 Outcome::Backdated { .. } | Outcome::Rejected { .. } => {}
             }
         }
-        // After all steps, so that one may rest on what another has just set.
+        self.retract_clashes(&written.agent, &written.effects)?;
+        self.tell_voided(voided, Some(&written.agent));
+        // Last, so that a step rests on what the whole event leaves standing.
         for (id, episode) in steps() {
             let rests = match episode.outcome {
                 Outcome::Applied { .. } => episode.action == Action::Write,
@@ -42,8 +44,6 @@ impl Pass<'_> {
                 self.world.learn_from(id);
             }
         }
-        self.retract_clashes(&written.agent, &written.effects)?;
-        self.tell_voided(voided, Some(&written.agent));
         Ok(())
     }
 

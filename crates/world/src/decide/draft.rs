@@ -228,6 +228,6 @@ impl<'a, S: Store> Rules<'a, S> {
     }
 }
 
-pub(super) fn is_member(node: &NodeName, family: &NodeName) -> bool {
+fn is_member(node: &NodeName, family: &NodeName) -> bool {
     matches!(node.split(), (base, Some(_)) if base == family.as_str())
 }

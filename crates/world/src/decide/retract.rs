@@ -30,7 +30,8 @@ impl<S: Store> Rules<'_, S> {
         else {
             return Course::Agree { refreshes: false };
         };
-        if let Some(refusal) = self.outdated(draft, slot).or_else(|| self.out_of_laps(draft, id)) {
+        let refusal = self.outdated(draft, slot).or_else(|| self.out_of_laps(draft, id));
+        if let Some(refusal) = refusal.or_else(|| self.rival_elsewhere(draft, slot)) {
             return Course::Reject(refusal);
         }
         let (authority, standing) = (world.map.authority(draft.agent), world.authority_on(slot));

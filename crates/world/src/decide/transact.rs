@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mwa_protocol::{
     AgentName, Code, Problem, Revision, Rule, Transact,
-    event::{Action, Clash, Episode, Outcome, Written},
+    event::{Action, Clash, Episode, Input, Outcome, Written},
     limits,
 };
 
@@ -149,12 +149,32 @@ impl<S: Store> Rules<'_, S> {
         }
     }
 
+    /// A value that retracts one of its own inputs has chosen to do without it, and rests on that
+    /// node being unset. Otherwise winning would make it stale. Says whether there was such an input.
+    pub(super) fn without_retracted(&self, inputs: &mut [Input], clashes: &[Clash]) -> bool {
+        let mut found = false;
+        for input in inputs.iter_mut().filter(|input| input.outdated.is_none()) {
+            let falls = |clash: &&Clash| {
+                clash.node == input.node || clash.node.split().0 == input.node.as_str()
+            };
+            if let Some(clash) = clashes.iter().find(falls) {
+                input.revision =
+                    if clash.node == input.node { Revision::UNSET } else { self.revision() };
+                found = true;
+            }
+        }
+        found
+    }
+
     pub(super) fn written(
         &self,
         agent: AgentName,
-        episodes: Vec<Episode>,
+        mut episodes: Vec<Episode>,
         clashes: Vec<Clash>,
     ) -> Written {
+        for episode in &mut episodes {
+            self.without_retracted(&mut episode.inputs, &clashes);
+        }
         let applied =
             episodes.iter().filter(|episode| matches!(episode.outcome, Outcome::Applied { .. }));
         let changes = applied.filter_map(|episode| {

@@ -236,14 +236,19 @@ impl<S: Store> Rules<'_, S> {
             .push(waiter.episode);
         }
         let Some(winner) = winner else { return verdict };
-        let inputs = &winner.position.inputs;
-        if by_person && inputs.iter().any(|basis| world.has_changed(basis)) {
-            let declared = inputs.iter().filter(|basis| world[basis.slot].declaration.is_some());
-            verdict.inputs =
-                Some(declared.map(|basis| self.logged(world.basis(basis.slot))).collect());
-        } else if challenger.is_some_and(|challenger| challenger.refreshed) {
-            verdict.inputs = Some(inputs.iter().map(|&basis| self.logged(basis)).collect());
-        }
+        let read = winner.position.inputs.iter().copied();
+        let confirmed = by_person && read.clone().any(|basis| world.has_changed(&basis));
+        let mut inputs: Vec<_> = match confirmed {
+            true => {
+                let declared = read.filter(|basis| world[basis.slot].declaration.is_some());
+                declared.map(|basis| self.logged(world.basis(basis.slot))).collect()
+            }
+            false => read.map(|basis| self.logged(basis)).collect(),
+        };
+        let differs = self.without_retracted(&mut inputs, &winner.clashes)
+            || confirmed
+            || challenger.is_some_and(|challenger| challenger.refreshed);
+        verdict.inputs = differs.then_some(inputs);
         if let Some(challenger) = challenger {
             let earliest = slot.last_change.as_ref().map(|change| change.valid_from);
             let valid_from = challenger
@@ -259,7 +264,7 @@ impl<S: Store> Rules<'_, S> {
         verdict
     }
 
-    fn logged(&self, basis: Basis) -> Input {
+    pub(super) fn logged(&self, basis: Basis) -> Input {
         let outdated = self.world.has_changed(&basis).then_some(basis.digest);
         Input { node: self.world[basis.slot].name.clone(), revision: basis.revision, outdated }
     }

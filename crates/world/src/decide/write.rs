@@ -1,5 +1,7 @@
 //! The outcome of a write. The first rule that fits decides.
 
+use std::collections::BTreeMap;
+
 use mwa_map::Strategy;
 use mwa_protocol::{
     Decision, NodeName, Problem, Resolution, Revision, Rule, Time, Value, Write, WriteStep,
@@ -10,11 +12,11 @@ use mwa_protocol::{
 use super::{
     Rules,
     constraint::Proposal,
-    draft::{Draft, Refusal, check_value, is_member},
+    draft::{Draft, Refusal, check_value},
 };
 use crate::{
     Store,
-    state::{Cycles, Slot, SlotId, Standing},
+    state::{Basis, Cycles, Slot, SlotId, Standing},
 };
 
 /// What a write or a retraction comes to, before constraints across nodes are looked at.
@@ -88,7 +90,10 @@ impl<S: Store> Rules<'_, S> {
             return Ok(Course::Agree { refreshes: self.refreshes(draft, slot) });
         }
         let refusal = self.outdated(draft, slot).or_else(|| self.barred(draft, slot));
-        if let Some(refusal) = refusal.or_else(|| self.out_of_laps(draft, id)) {
+        if let Some(refusal) = refusal
+            .or_else(|| self.out_of_laps(draft, id))
+            .or_else(|| self.rival_elsewhere(draft, slot))
+        {
             return Ok(Course::Reject(refusal));
         }
         let Some(fact) = slot.fact.as_deref() else {
@@ -155,11 +160,17 @@ impl<S: Store> Rules<'_, S> {
                 ),
                 changed: vec![node.clone()],
             }),
-            Strategy::Merge => self.merge(draft, slot, fact),
+            // What the author made from old inputs is not worth keeping.
+            Strategy::Merge
+                if fact.position.is_only_backed_by(draft.agent) && slot.has_changed_input() =>
+            {
+                Course::APPLY
+            }
+            Strategy::Merge => self.merge(draft, fact),
         }
     }
 
-    fn merge(&self, draft: &Draft<'_>, slot: &Slot, fact: &Standing) -> Course {
+    fn merge(&self, draft: &Draft<'_>, fact: &Standing) -> Course {
         let items = |value: &Value| value.as_array().cloned().unwrap_or_default().into_iter();
         let mut union: Vec<_> = items(&fact.position.value).collect();
         let digest = |item: &serde_json::Value| Value::from(item.clone()).digest();
@@ -167,7 +178,8 @@ impl<S: Store> Rules<'_, S> {
         union.extend(items(&draft.value).filter(|item| seen.insert(digest(item))));
         let merged = Value::from(serde_json::Value::Array(union));
         if merged == fact.position.value {
-            return Course::Agree { refreshes: self.refreshes(draft, slot) };
+            // A part of the list does not vouch for the rest.
+            return Course::Agree { refreshes: false };
         }
         if let Err(problem) = check_value(&draft.node, draft.declaration, &merged) {
             return Course::reject(
@@ -219,17 +231,19 @@ impl<S: Store> Rules<'_, S> {
     /// Agreement makes a stale fact fresh only if the author has really read what changed.
     fn refreshes(&self, draft: &Draft<'_>, slot: &Slot) -> bool {
         let lists = |name: &NodeName| draft.based_on.contains_key(name);
-        let is_listed = |input: &Slot| {
+        let is_listed = |basis: &Basis| {
+            let input = &self.world[basis.slot];
+            let members = input.members().map(|member| &self.world[member]);
+            let mut changed = members.filter(|member| member.changed_at() > basis.revision);
             input.declaration.is_none()
                 || lists(&input.name)
                 || input.member_of.is_some_and(|whole| lists(&self.world[whole].name))
-                || (input.family.is_some()
-                    && draft.based_on.keys().any(|node| is_member(node, &input.name)))
+                || (input.family.is_some() && changed.all(|member| lists(&member.name)))
         };
         let mut changed = slot.inputs().iter().filter(|basis| self.world.has_changed(basis));
         slot.has_changed_input()
             && draft.inputs.iter().all(|input| input.outdated.is_none())
-            && changed.all(|basis| is_listed(&self.world[basis.slot]))
+            && changed.all(is_listed)
     }
 
     pub(super) fn outdated(&self, draft: &Draft<'_>, slot: &Slot) -> Option<Refusal> {
@@ -282,6 +296,21 @@ impl<S: Store> Rules<'_, S> {
             && beaten.any(|old| !old.inputs.iter().any(|basis| self.world.has_changed(basis)))
     }
 
+    /// A fact that is a rival in a conflict on another node may be given up by its supporters. For
+    /// others, changing it would void that conflict and so get round its verdict.
+    pub(super) fn rival_elsewhere(&self, draft: &Draft<'_>, slot: &Slot) -> Option<Refusal> {
+        let world = self.world;
+        slot.position().filter(|fact| !fact.backers.contains_key(draft.agent))?;
+        let mut disputes =
+            slot.clashes_in.iter().filter_map(|conflict| world.disputes.get(conflict));
+        let dispute = disputes.find(|dispute| world.binds(dispute, draft.agent))?;
+        let reason = format!(
+            "{} is a rival in conflict {} on {}; change it after the verdict",
+            draft.node, dispute.id, world[dispute.slot].name
+        );
+        Some(Refusal::new(Rule::Conflict, reason))
+    }
+
     /// Agents that wake each other by watching need no `redo`, so only this stops their ring.
     pub(super) fn out_of_laps(&self, draft: &Draft<'_>, id: SlotId) -> Option<Refusal> {
         let (world, mut cycles) = (self.world, Cycles::default());
@@ -292,10 +321,26 @@ impl<S: Store> Rules<'_, S> {
         stopped.then(|| Refusal::new(Rule::LapBudget, world.lap_report(id, &mut cycles)))
     }
 
-    pub(super) fn episode(&self, draft: Draft<'_>, course: Course) -> Episode {
+    /// A merged list keeps the standing items, so it rests on their inputs too.
+    fn inherit_inputs(&self, draft: &mut Draft<'_>) {
+        let own = draft.inputs.drain(..).map(|input| (input.node.clone(), input));
+        let mut inputs: BTreeMap<_, _> = own.collect();
+        for &basis in draft.slot.map_or(&[][..], |(_, slot)| slot.inputs()) {
+            let input = self.logged(basis);
+            if input.outdated.is_some() || !inputs.contains_key(&input.node) {
+                inputs.insert(input.node.clone(), input);
+            }
+        }
+        draft.inputs.extend(inputs.into_values());
+    }
+
+    pub(super) fn episode(&self, mut draft: Draft<'_>, course: Course) -> Episode {
         let standing = draft.standing_revision();
         match course {
             Course::Apply { merged, resolution } => {
+                if merged.is_some() {
+                    self.inherit_inputs(&mut draft);
+                }
                 draft.into_episode(Outcome::Applied { replaces: standing, merged }, resolution)
             }
             Course::Backdate { valid_to } => {

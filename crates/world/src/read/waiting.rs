@@ -67,7 +67,9 @@ impl World {
                 let author =
                     slot.position().map(|fact| fact.agent.clone()).filter(|agent| !agent.is_user());
                 (
-                    format!("{input} has changed, and no agent produces this node; write it again"),
+                    format!(
+                        "{input} has changed, and no agent produces this node; write a new value, or the same one based on {input}"
+                    ),
                     author.into_iter().chain([user]).collect(),
                 )
             }

@@ -35,6 +35,8 @@ pub(crate) struct Slot {
     pub lesson: Lesson,
     pub claim: Option<Revision>,
     pub redo: RedoState,
+    /// A `redo` lapsed unanswered, so the next answer may be to that one and not to the next.
+    pub answer_overdue: bool,
     pub stale: Option<Staleness>,
     /// Unset and about to be produced.
     pub expected: bool,
@@ -171,6 +173,7 @@ impl Slot {
             lesson: Lesson::default(),
             claim: None,
             redo: RedoState::Idle,
+            answer_overdue: false,
             stale: None,
             expected: false,
             blocking: false,

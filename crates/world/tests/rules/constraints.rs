@@ -87,3 +87,28 @@ fn a_plain_node_is_held_against_every_member() {
     table.write("user", "cap", 5);
     assert_eq!((table.value("cost[small]"), table.fact("cost[large]")), (json!(2), None));
 }
+
+#[test]
+fn a_winner_from_below_is_fresh_and_the_loser_cannot_evict_it() {
+    for by_person in [false, true] {
+        let mut table = Table::openclaw();
+        table.slow_arbiter = by_person;
+        table.claim_value("memory", "memory_strategy", "stateful", 0.2);
+        let edge = table.claim_value("ops", "deployment_target", "edge", 0.99).revision;
+        if by_person {
+            table.resolve(edge, edge);
+        }
+        assert!(table.value("deployment_target") == "edge" && table.stale().is_empty());
+        assert_eq!(rule(&table.write("memory", "memory_strategy", "stateful")), Rule::Barred);
+    }
+}
+
+#[test]
+fn a_challenger_cannot_remove_its_rival_on_another_node() {
+    let mut table = Table::openclaw();
+    table.slow_arbiter = true;
+    table.write("memory", "memory_strategy", "stateful");
+    table.write("ops", "deployment_target", "edge");
+    assert_eq!(rule(&table.retract("ops", "memory_strategy", "in my way")), Rule::Conflict);
+    assert_eq!(rule(&table.update("ops", "memory_strategy", "stateless")), Rule::Conflict);
+}

@@ -101,3 +101,18 @@ fn belonging_to_a_family_gives_the_first_writer_no_edge() {
     let scores = table.write("b", "item[1]", "y").resolution.unwrap().scoring;
     assert_eq!(scores[0].probability, scores[1].probability);
 }
+
+#[test]
+fn agreement_refreshes_a_fan_in_only_with_the_member_that_changed() {
+    let mut table = Table::of(REVIEWS);
+    table.write("x", "review[a]", 1);
+    table.write("y", "summary", "fine");
+    table.write("x", "review[b]", "bad");
+    for (member, stale) in [("review[a]", true), ("review[b]", false)] {
+        let read = table.based_on(&[member]);
+        assert_eq!(
+            table.send("y", "summary", "fine", json!({"based_on": read})).fact.unwrap().stale,
+            stale
+        );
+    }
+}

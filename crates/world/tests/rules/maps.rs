@@ -73,3 +73,12 @@ fn a_new_family_gets_a_member_for_each_key_above_it() {
     table.call(apply(graph("file[path]>review[path]"), false));
     assert_eq!(table.redos("p").len(), 2);
 }
+
+#[test]
+fn a_redo_is_sent_anew_when_its_parents_change() {
+    let mut table = filled("a>b", &["a"]);
+    table.produces("p", &["b"]);
+    table.redo("p");
+    table.call(apply(graph("b"), false));
+    assert!(table.redo("p").inputs.is_empty());
+}

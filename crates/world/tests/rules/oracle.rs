@@ -160,3 +160,42 @@ fn after_one_edit_exactly_those_with_a_changed_input_run_once() {
         assert_eq!(ran, (0..team.parents.len()).filter(has_changed_input).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn stubborn_producers_with_constraints_and_cycles_come_to_rest_and_say_why() {
+    for seed in 0..3 * SEEDS {
+        println!("seed {seed}");
+        let random = &mut ChaCha8Rng::seed_from_u64(seed);
+        let size = random.random_range(2..5);
+        let mut nodes = json!({});
+        for node in 0..size {
+            let children = (0..size).filter(|&child| child != node && random.random_bool(0.4));
+            nodes[name(node)] = json!({"affects": children.map(name).collect::<Vec<_>>()});
+        }
+        let constraints = [
+            format!("n0 1 incompatible with n{} 1", size - 1),
+            "n0 1 incompatible with n1 1".to_owned(),
+        ];
+        let mut table =
+            Table::new(json!({"nodes": nodes, "hard_constraints": constraints, "lap_budget": 3}));
+        let confidences: Vec<_> =
+            (0..size).map(|_| *[0.2, 0.8, 0.99].choose(random).unwrap()).collect();
+        (0..size).for_each(|node| table.produces(&name(node), &[&name(node)]));
+        let rests = (0..60).any(|_| {
+            let redos: Vec<_> = (0..size).flat_map(|node| table.redos(&name(node))).collect();
+            for Redo { node, based_on, .. } in &redos {
+                let extra = json!({"based_on": based_on, "confidence": confidences[index(node)]});
+                table.send(node.as_str(), node.as_str(), 1, extra);
+            }
+            redos.is_empty()
+        });
+        let view = table.view();
+        assert!(
+            rests
+                && (view.settled
+                    || !matches!(view.waiting[0].cause, Cause::Upstream | Cause::Redo)),
+            "{:#?}",
+            view.waiting
+        );
+    }
+}

@@ -221,3 +221,37 @@ fn why_and_impact_follow_recorded_inputs() {
         .collect();
     assert_eq!(steps, [("c", Some(1), true), ("b", Some(1), true), ("a", Some(1), false)]);
 }
+
+#[test]
+fn an_answer_to_a_redo_that_lapsed_is_followed_by_another() {
+    let mut table = produced_once("a>b");
+    table.write("user", "a", 2);
+    let work = table.call(from::<NextWork>(json!({"agent": "p"}))).work.unwrap();
+    [1, 3].into_iter().for_each(|value| _ = table.write("user", "a", value));
+    table.redos("p");
+    table.answer("p", &work.redo, "two");
+    assert_eq!(*table.redo("p").inputs["a"], 3);
+}
+
+#[test]
+fn a_new_producer_is_asked_after_another_has_failed() {
+    let mut table = Table::of("b");
+    table.produces("p", &["b"]);
+    table.call(from::<Fail>(json!({"agent": "p", "node": "b", "reason": "no"})));
+    table.produces("q", &["b"]);
+    table.redo("q");
+}
+
+#[test]
+fn a_merged_list_rests_on_the_inputs_of_all_its_items() {
+    let mut table =
+        Table::new(json!({"nodes": {"s1": {}, "s2": {}, "list": {"strategy": "merge"}}}));
+    for source in ["s1", "s2"] {
+        table.write("user", source, 1);
+        let read = table.based_on(&[source]);
+        table.send(source, "list", json!([source]), json!({"based_on": read}));
+    }
+    table.retract("user", "s1", "wrong");
+    table.write("third", "list", json!(["more"]));
+    assert_eq!(table.stale(), ["list"]);
+}
