@@ -16,13 +16,18 @@ pub struct Args {
     /// The conflict's number, from `mwa conflicts`
     conflict: Revision,
     /// The number of the rival that wins
-    rival: Revision,
+    #[arg(required_unless_present = "winner")]
+    rival: Option<Revision>,
+    /// The same as RIVAL
+    #[arg(long, value_name = "RIVAL", conflicts_with = "rival")]
+    winner: Option<Revision>,
     /// Why; the losers are told this
-    #[arg(long, short)]
+    #[arg(long, short, default_value = "a person ruled so")]
     reason: String,
 }
 
-pub async fn run(Args { conflict, rival, reason }: Args, shared: &Shared) -> Result<Exit> {
+pub async fn run(Args { conflict, rival, winner, reason }: Args, shared: &Shared) -> Result<Exit> {
+    let rival = rival.or(winner).unwrap_or_default();
     let ruled = shared.world().await?.call(Resolve { conflict, winner: rival, reason }).await?;
     let winners = ruled.rivals.iter().filter(|winner| winner.revision == rival);
     let lines = winners.map(|winner| {

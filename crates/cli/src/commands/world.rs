@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mwa_client::World;
-use mwa_protocol::{ApplyMap, Create, Created, GetSummary, MapChange, Value, WorldName};
+use mwa_protocol::{ApplyMap, Create, Created, GetSummary, MapChange, Problem, Value, WorldName};
 
 use serde_json::json;
 
@@ -26,9 +26,14 @@ pub struct Args {
 enum Command {
     /// Create a world from a map. The same map again changes nothing
     ///
-    /// The world is named by --world, MWA_WORLD or mwa.toml, or else by the map's domain.
+    /// Without NAME, the world is named by --world, MWA_WORLD or mwa.toml, or else by the map's
+    /// domain.
     Create {
-        /// A JSON file or a shipped map's name [default: the map of mwa.toml]
+        /// The world's name, and a JSON file or a shipped map's name [default: the map of mwa.toml]
+        #[arg(value_name = "[NAME] MAP", num_args = 0..=2)]
+        words: Vec<PathBuf>,
+        /// The same as MAP
+        #[arg(long)]
         map: Option<PathBuf>,
     },
     /// List the worlds on the server
@@ -57,8 +62,15 @@ enum Command {
 
 pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     match args.command {
-        Command::Create { map } => {
-            let (world, map) = world_of(map.as_deref(), shared).await?;
+        Command::Create { mut words, map } => {
+            let map = map.or_else(|| words.pop());
+            let name = match &words[..] {
+                [] => shared.world.clone(),
+                [name] => Some(name.to_string_lossy().parse()?),
+                _ => return Err(Problem::invalid("give the map once, as MAP or with --map").into()),
+            };
+            let (world, map) =
+                world_of(map.as_deref(), &Shared { world: name, ..shared.clone() }).await?;
             let Created { created, revision } = world.call(Create { map }).await?;
             let answer = json!({"world": world.name(), "created": created, "revision": revision});
             let outcome = if created { " was created" } else { " exists already, with this map" };

@@ -102,7 +102,7 @@ impl Pass<'_> {
         if agent.is_user() || !world.is_registered(agent) {
             return fresh_start;
         }
-        let called = slot.has_changed_input() || world.ready.contains(&world.rank(id));
+        let called = slot.has_changed_input() || !slot.is_set();
         let reacts = called || (slot.is_stale() && Cycles::default().of(world, id).is_some());
         match world.newest_chain(id) {
             root if !reacts || root == Revision::UNSET => fresh_start,

@@ -62,8 +62,9 @@ impl Pass<'_> {
         if self.world[id].claim.is_none() || !self.world[id].is_outstanding() {
             self.set_redo(id, RedoState::Idle);
         }
-        if let Some(cycle) = Cycles::default().of(self.world, id).filter(|_| agent.is_user()) {
-            for &member in &cycle.members {
+        if agent.is_user() {
+            let cycle = Cycles::default().of(self.world, id);
+            for &member in cycle.iter().flat_map(|cycle| &cycle.members).chain([&id]) {
                 self.world[member].chain.laps = 0;
                 self.reassess(member);
             }

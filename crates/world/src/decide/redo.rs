@@ -31,7 +31,7 @@ impl<S: Store> Rules<'_, S> {
         let Some(id) = world.id(node.as_str()) else { return Ok(None) };
         let mut cycles = Cycles::default();
         let cycle = cycles.of(world, id);
-        let mut members = cycle.iter().flat_map(|cycle| &cycle.members);
+        let mut members = cycle.iter().flat_map(|cycle| &cycle.members).chain([&id]);
         let stopped = members.any(|&member| world[member].redo == RedoState::Stopped);
         let stuck = match world[id].redo {
             RedoState::Held { .. } => true,

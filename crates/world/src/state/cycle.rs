@@ -100,16 +100,17 @@ impl World {
     }
 
     /// Whether the chain through this node has been round its cycle as often as the map allows.
+    /// A node that a verdict below it keeps unsetting goes round too, with no edge to show for it.
     pub fn is_out_of_laps(&self, id: SlotId, cycles: &mut Cycles) -> bool {
         let chain = self[id].chain;
         chain.laps >= self.map.lap_budget()
-            && cycles.of(self, id).is_some()
+            && (!self[id].is_set() || cycles.of(self, id).is_some())
             && self.newest_chain(id) == chain.root
     }
 
     /// The nodes of the cycle through `id`, in dependency order; at most a hundred.
     pub fn cycle_names(&self, id: SlotId, cycles: &mut Cycles) -> Vec<mwa_protocol::NodeName> {
-        let Some(cycle) = cycles.of(self, id) else { return Vec::new() };
+        let Some(cycle) = cycles.of(self, id) else { return vec![self[id].name.clone()] };
         let nodes = cycle.members.iter().filter(|&&member| self[member].family.is_none());
         let ranks: BTreeSet<_> = nodes.map(|&member| self.rank(member)).collect();
         ranks.into_iter().take(100).map(|(_, member)| self[member].name.clone()).collect()

@@ -91,7 +91,8 @@ fn a_plain_node_is_held_against_every_member() {
 #[test]
 fn a_winner_from_below_is_fresh_and_the_loser_cannot_evict_it() {
     for by_person in [false, true] {
-        let mut table = Table::openclaw();
+        let constraints = json!({"hard_constraints": ["memory_strategy stateful incompatible with deployment_target edge"]});
+        let mut table = Table::new(with(graph("memory_strategy>deployment_target"), constraints));
         table.slow_arbiter = by_person;
         table.claim_value("memory", "memory_strategy", "stateful", 0.2);
         let edge = table.claim_value("ops", "deployment_target", "edge", 0.99).revision;
