@@ -29,6 +29,10 @@ pub enum Exit {
     Unavailable = 7,
     /// An audit found a fault.
     Findings = 8,
+    /// A crew gave its result without a member that is in quarantine.
+    Degraded = 9,
+    /// A signal stopped a crew. Shells report Ctrl-C with this number.
+    Interrupted = 130,
 }
 
 impl From<Exit> for ExitCode {

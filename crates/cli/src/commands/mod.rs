@@ -9,6 +9,7 @@ mod conflicts;
 mod connection;
 mod container;
 mod context;
+mod crew;
 mod demo;
 mod diff;
 mod export;
@@ -102,6 +103,7 @@ commands! {
     Import => import,
 
     // Agents and models.
+    Crew => crew,
     Token => token,
     Llm => llm,
 

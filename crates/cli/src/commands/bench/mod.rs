@@ -1,6 +1,7 @@
 //! `mwa bench`: measurements, a file for each.
 
 mod arbiter;
+mod crew;
 mod runs;
 mod scale;
 mod scratch;
@@ -20,6 +21,7 @@ super::commands! {
     Scale => scale,
     Runs => runs,
     Arbiter => arbiter,
+    Crew => crew,
 }
 
 pub async fn run(args: Args, shared: &Shared) -> anyhow::Result<Exit> {

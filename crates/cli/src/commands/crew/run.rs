@@ -1,0 +1,163 @@
+//! `mwa crew run`: runs a crew on a task and prints the result.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use itertools::Itertools;
+use mwa_crew::{Check, Counts, Crew, Ending, Finding, Report, Run, automaton::State};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::live::Live;
+use crate::{
+    exit::Exit,
+    input,
+    options::Shared,
+    output::{self, Line, Tone},
+};
+
+/// Run a crew on a task, and print one merged result
+///
+/// Needs a running `mwa up`. Work that an earlier run finished is kept, so the same command
+/// resumes an interrupted run. The world is --world or MWA_WORLD, else the crew file's own.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The crew file
+    file: PathBuf,
+    /// What the crew is to do, or - to read it from standard input
+    task: String,
+    /// Run the members again even where nothing has changed
+    #[arg(long)]
+    fresh: bool,
+}
+
+pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
+    let crew = Crew::load(&args.file)?;
+    let task = match args.task.as_str() {
+        "-" => input::text(Path::new("-"))?.trim_end().to_owned(),
+        task => task.to_owned(),
+    };
+    crew.check_task(&task)?;
+    let live = Live::new(shared.json);
+    let run = Run {
+        world: super::world_of(&crew, shared).await?,
+        crew: &crew,
+        task: &task,
+        fresh: args.fresh,
+        helpers: &super::helpers(shared)?,
+        interrupt: CancellationToken::new(),
+        observer: &|entry| live.show(entry),
+    };
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut signalled = async || {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    };
+    // The first signal stops the run in order. A second leaves that to the helper processes.
+    let signalled_twice = async {
+        signalled().await;
+        run.interrupt.cancel();
+        signalled().await;
+    };
+    let report = tokio::select! {
+        report = run.perform() => report?,
+        () = signalled_twice => return Ok(Exit::Interrupted),
+    };
+    drop(live);
+    if shared.json { output::json(&report) } else { print(&report, &args.file, shared) }?;
+    Ok(match report.ending {
+        _ if !report.audit.passed => Exit::Findings,
+        Ending::Interrupted => Exit::Interrupted,
+        Ending::Blocked | Ending::OutOfTime | Ending::OutOfMoney => Exit::Pending,
+        Ending::Finished if report.degraded => Exit::Degraded,
+        Ending::Finished => Exit::Success,
+    })
+}
+
+/// A path as it is typed in a shell.
+pub fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
+}
+
+pub fn print_check(check: &Check) -> Result<()> {
+    let (tone, mark) = if check.passed { (Tone::Good, "ok     ") } else { (Tone::Bad, "FAILED ") };
+    Line::new(tone, mark).plain(check.name).print()?;
+    check.faults.iter().try_for_each(|fault| output::line(format!("       {fault}")))
+}
+
+fn print_finding(Finding { node, value, members }: &Finding) -> Result<()> {
+    let finders = format!("  ({})", members.iter().join(", "));
+    let text = |value: &serde_json::Value| value.as_str().map_or(value.to_string(), str::to_owned);
+    let Some(node) = node else {
+        return Line::new(Tone::Plain, format!("- {}", text(value)))
+            .then(Tone::Faint, finders)
+            .print();
+    };
+    Line::new(Tone::Strong, node).then(Tone::Faint, finders).print()?;
+    let body = match value.as_array() {
+        Some(items) if !items.is_empty() => {
+            items.iter().map(|item| format!("- {}", text(item))).join("\n")
+        }
+        _ => text(value),
+    };
+    output::text(textwrap::indent(&body, "  "))
+}
+
+fn print(report: &Report, file: &Path, shared: &Shared) -> Result<()> {
+    report.findings.iter().try_for_each(print_finding)?;
+    if report.findings.is_empty() {
+        output::line("No findings.")?;
+    }
+    output::line("")?;
+    let world = shared.world.iter().map(|world| format!(" --world {world}")).join("");
+    for entry in report.members.iter().filter(|entry| entry.state == State::Quarantined) {
+        let release = format!("mwa crew release {} {}{world}", quoted(file), entry.name);
+        Line::new(Tone::Bad, format!("Degraded: {} is quarantined.", entry.name))
+            .plain(format!(" Let it back in with `{release}`."))
+            .print()?;
+        output::text(textwrap::indent(entry.error.as_deref().unwrap_or_default(), "  "))?;
+    }
+    let cause = match report.ending {
+        Ending::Finished => None,
+        Ending::Blocked => Some("Only a person can unblock the run."),
+        Ending::OutOfTime => Some("The time budget ran out."),
+        Ending::OutOfMoney => Some("The cost budget ran out."),
+        Ending::Interrupted => Some("The run was interrupted."),
+    };
+    if let Some(cause) = cause {
+        Line::new(Tone::Warning, cause).plain(" The same command resumes it.").print()?;
+        report.waiting.iter().try_for_each(|waiting| output::line(format!("  {waiting}")))?;
+    }
+    let (Counts { attempts, completed, failed, in_flight }, audit) = (report.ledger, &report.audit);
+    if attempts == 0 && !report.degraded {
+        output::line("Nothing has changed since the last run, so nobody ran. --fresh runs all.")?;
+    }
+    let seconds = |span_ms| format!("{:.2} s", Duration::from_millis(span_ms).as_secs_f64());
+    let verdict = match audit.checks.iter().filter(|check| !check.passed).count() {
+        0 => format!("all {} checks passed", audit.checks.len()),
+        faulty => format!("{} failed", output::count(faulty, "check")),
+    };
+    let (wall, summed) = (seconds(audit.wall_ms), seconds(audit.summed_ms));
+    let attempts = output::count(attempts.try_into()?, "attempt");
+    output::fields([
+        ("World", report.world.to_string()),
+        (
+            "Ledger",
+            format!("{attempts} = {completed} completed + {failed} failed + {in_flight} in flight"),
+        ),
+        ("Time", format!("{wall}, for {summed} of the members' work")),
+        (
+            "Cost",
+            if report.cost_usd > 0.0 { format!("${:.4}", report.cost_usd) } else { String::new() },
+        ),
+        ("Audit", verdict),
+        ("Unchecked", audit.not_checked.join("; ")),
+    ])?;
+    audit.checks.iter().filter(|check| !check.passed).try_for_each(print_check)
+}

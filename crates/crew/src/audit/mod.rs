@@ -1,0 +1,207 @@
+//! Checks a finished run against the world's log. It trusts none of the supervisor's own counting.
+
+mod merge;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use itertools::Itertools;
+use mwa_protocol::{
+    AgentName, Claim, NodeName,
+    event::{Body, Episode, Event},
+};
+use serde::Serialize;
+
+use crate::{
+    Counts, Entry, Finding,
+    automaton::{State, Step},
+    ledger::Facts,
+};
+
+const MOST_FAULTS: usize = 20;
+const NOT_CHECKED: [&str; 3] = [
+    "whether the findings are true",
+    "processes, which the log does not show",
+    "files that a member wrote outside its temporary folder",
+];
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub passed: bool,
+    pub faults: Vec<String>,
+}
+
+impl Check {
+    pub(crate) fn new(name: &'static str, faults: impl IntoIterator<Item = String>) -> Self {
+        let faults: Vec<_> = faults.into_iter().unique().take(MOST_FAULTS).collect();
+        Self { name, passed: faults.is_empty(), faults }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    pub passed: bool,
+    pub checks: Vec<Check>,
+    pub not_checked: [&'static str; 3],
+    pub wall_ms: u64,
+    /// The members' working times, added up.
+    pub summed_ms: u64,
+    pub slowest_ms: u64,
+}
+
+pub struct Evidence {
+    /// The id of the run, with which the ids of its claims begin.
+    pub run: String,
+    /// The nodes and families that make the result.
+    pub result: Vec<NodeName>,
+    /// What stood when the log below begins.
+    pub before: Facts,
+    pub log: Vec<Event>,
+    /// At the end, as the server has it.
+    pub stale: BTreeSet<NodeName>,
+    /// Tokens and folders that were found afterwards.
+    pub left_behind: Vec<String>,
+}
+
+impl Evidence {
+    fn episodes(&self) -> impl Iterator<Item = (&Event, &AgentName, &Episode)> {
+        let writes = self.log.iter().filter_map(|event| match &event.body {
+            Body::Written(written) => Some((event, written)),
+            _ => None,
+        });
+        writes.flat_map(|(event, written)| {
+            written.episodes.iter().map(move |episode| (event, &written.agent, episode))
+        })
+    }
+
+    /// Each worker's entries, oldest first.
+    fn lives(&self) -> Lives {
+        let mut lives = Lives::new();
+        for (_, _, episode) in self.episodes() {
+            if let Some(entry) = Entry::of(&episode.node, &episode.value) {
+                lives.entry(entry.name.clone()).or_default().push(entry);
+            }
+        }
+        lives
+    }
+}
+
+type Lives = BTreeMap<AgentName, Vec<Entry>>;
+
+impl Audit {
+    pub(crate) fn of(evidence: &Evidence, findings: &[Finding], wall: Duration) -> Self {
+        let lives = evidence.lives();
+        let checks = vec![
+            Check::new("skills were unique", shared_skills(&lives)),
+            Check::new("the ledger balances", imbalances(evidence, &lives)),
+            Check::new(
+                "the merge lost and invented nothing",
+                merge::faults(evidence, &lives, findings),
+            ),
+            Check::new("the life cycle was legal", illegal_steps(evidence, &lives)),
+            Check::new("clean-up was done", leftovers(evidence, &lives)),
+        ];
+        let busy = || lives.values().filter_map(|life| life.last()).map(|entry| entry.busy_ms);
+        Self {
+            passed: checks.iter().all(|check| check.passed),
+            checks,
+            not_checked: NOT_CHECKED,
+            wall_ms: wall.as_millis() as u64,
+            summed_ms: busy().sum(),
+            slowest_ms: busy().max().unwrap_or_default(),
+        }
+    }
+}
+
+fn shared_skills(lives: &Lives) -> Vec<String> {
+    let mut holders = BTreeMap::new();
+    let shared = lives.values().flatten().filter_map(|Entry { skill, member, .. }| {
+        let first = *holders.entry(skill).or_insert(member);
+        (first != member).then(|| format!("{first} and {member} both had the skill {skill}"))
+    });
+    shared.collect()
+}
+
+fn imbalances(evidence: &Evidence, lives: &Lives) -> Vec<String> {
+    let mut faults = Vec::new();
+    for (name, life) in lives {
+        let (mut taken, mut finished) = (0, 0);
+        for entry in life {
+            taken += u64::from(entry.step == Some(Step::Take));
+            finished += u64::from(entry.step == Some(Step::Finish));
+            let Counts { attempts, completed, failed, in_flight } = entry.counts;
+            let running = u64::from(entry.state == State::Running);
+            if (attempts, completed, in_flight) != (taken, finished, running)
+                || attempts != completed + failed + in_flight
+            {
+                faults.push(format!("{name} has {:?} after {taken} attempts", entry.counts));
+            }
+        }
+        // A long-running program names no node: its attempts are its lives, not its claims.
+        if life.iter().any(|entry| entry.node.is_some()) {
+            let claims = evidence.log.iter().filter_map(|event| match &event.body {
+                Body::Claimed { claim: Claim { agent, token, id: Some(id), .. } } => {
+                    (agent == name && id.starts_with(&evidence.run)).then_some(token)
+                }
+                _ => None,
+            });
+            let claims = claims.unique().count() as u64;
+            let answers = evidence.episodes().filter(|(_, agent, _)| *agent == name).count() as u64;
+            if claims != taken || answers < finished {
+                faults.push(format!(
+                    "{name} counts {taken} attempts and {finished} completed, \
+                     but the log has {claims} claims and {answers} answers"
+                ));
+            }
+        }
+    }
+    faults
+}
+
+fn illegal_steps(evidence: &Evidence, lives: &Lives) -> Vec<String> {
+    let first_illegal = |(name, life): (&AgentName, &Vec<Entry>)| {
+        let earlier = Entry::all_in(&evidence.before).find(|entry| entry.name == *name);
+        let mut state = earlier.map_or_else(State::default, |entry| entry.state);
+        life.iter().find_map(|entry| {
+            let from = std::mem::replace(&mut state, entry.state);
+            let to = entry.step.map_or(State::Illegal, |step| from.after(step));
+            (to == State::Illegal || to != state)
+                .then(|| format!("{name} went from {from:?} to {state:?} by {:?}", entry.step))
+        })
+    };
+    lives.iter().filter_map(first_illegal).collect()
+}
+
+fn leftovers(evidence: &Evidence, lives: &Lives) -> Vec<String> {
+    let mut held = BTreeMap::new();
+    for event in &evidence.log {
+        let mut answered = |agent: &AgentName, node: &NodeName| {
+            held.retain(|_, claim: &mut &Claim| {
+                !(claim.work && claim.agent == *agent && claim.node.as_ref() == Some(node))
+            });
+        };
+        match &event.body {
+            Body::Written(written) => {
+                written.episodes.iter().for_each(|episode| answered(&written.agent, &episode.node));
+            }
+            Body::RedoFailed { agent, node, .. } => answered(agent, node),
+            Body::Claimed { claim } if lives.contains_key(&claim.agent) => {
+                held.insert(claim.token, claim);
+            }
+            Body::Released { token, .. } => _ = held.remove(token),
+            _ => {}
+        }
+    }
+    let claims = held.values().map(|claim| format!("{} holds claim {}", claim.agent, claim.token));
+    let last = lives.values().filter_map(|life| life.last());
+    (last.filter(|entry| !entry.state.is_at_rest()))
+        .map(|entry| format!("{} was left {:?}", entry.name, entry.state))
+        .chain(claims)
+        .chain(evidence.left_behind.iter().map(|thing| format!("{thing} is still there")))
+        .collect()
+}

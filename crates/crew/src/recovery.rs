@@ -1,0 +1,144 @@
+//! One run at a time in a world, and putting right what a killed run left there.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use mwa_client::{Lease, Method, World};
+use mwa_protocol::{
+    Acquire, AgentName, Code, GetClaims, GetWorld, Problem, Release, Time, TokenView, Tokens,
+};
+use serde::Deserialize;
+
+use crate::{
+    Ending, Entry, Error,
+    automaton::{State, Step},
+    ledger::{self, Facts, RunRecord},
+};
+
+/// How long a claim outlives a supervisor whose guardian died with it.
+pub(crate) const TERM_MS: u64 = 15_000;
+pub(crate) const TERM: Duration = Duration::from_millis(TERM_MS);
+const LOCK_POLL: Duration = Duration::from_millis(100);
+/// For the requests that a supervisor sent just before it died.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+
+/// The right to run a crew in a world, with nothing left over from an earlier run.
+pub(crate) struct Turn {
+    pub lease: Lease,
+    pub taken_at: Time,
+    pub facts: Facts,
+}
+
+pub(crate) fn new_id() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
+
+impl Turn {
+    /// Waits out the claim of a run that is dead, and refuses once a live one renews its own.
+    pub async fn take(world: &World, id: &str) -> Result<Self, Error> {
+        let request = Acquire {
+            agent: ledger::supervisor(),
+            node: None,
+            skill: Some(ledger::RUN.to_owned()),
+            ttl_ms: Some(TERM_MS),
+            id: Some(id.to_owned()),
+        };
+        let mut answer = world.call(request.clone()).await?;
+        let first_seen = answer.claim.clone();
+        let deadline = tokio::time::Instant::now() + TERM * 2;
+        while !answer.granted {
+            if answer.claim != first_seen || tokio::time::Instant::now() > deadline {
+                let name = world.name();
+                let detail = format!(
+                    "another run is under way in the world {name}; let it end, or give --world"
+                );
+                return Err(Problem::new(Code::WorldExists, detail).into());
+            }
+            tokio::time::sleep(LOCK_POLL).await;
+            answer = world.call(request.clone()).await?;
+        }
+        let taken_at =
+            Time::from_micros(answer.claim.expires_at.micros() - TERM_MS.cast_signed() * 1000);
+        let lease = world.keep(answer.claim, TERM);
+        let mut facts = world.all(GetWorld::default()).await?.facts;
+        let last = facts.get(ledger::RUN).map(|fact| RunRecord::deserialize(fact.value.json()));
+        if let Some(Ok(unended @ RunRecord { ending: None, .. })) = last {
+            clean_up_after(world, unended, &facts).await?;
+            facts = world.all(GetWorld::default()).await?.facts;
+        }
+        Ok(Self { lease, taken_at, facts })
+    }
+}
+
+async fn clean_up_after(world: &World, run: RunRecord, facts: &Facts) -> Result<(), Error> {
+    for token in tokens_of(world, &run).await? {
+        revoke(world, &token.id).await?;
+    }
+    try_join_all(run.workers.iter().map(|worker| release_claims(world, worker))).await?;
+    for mut entry in Entry::all_in(facts) {
+        for step in [Step::Stop, Step::CleanUp] {
+            if entry.state.after(step) != State::Illegal {
+                entry.apply(step);
+                entry.save(world).await?;
+            }
+        }
+    }
+    run.end(world, Ending::Interrupted).await
+}
+
+/// Found by listing, because a run may die between being issued a token and noting its id.
+pub(crate) async fn tokens_of(world: &World, run: &RunRecord) -> Result<Vec<TokenView>, Error> {
+    let path = format!("/v1/tokens?limit={}", mwa_protocol::limits::LONGEST_PAGE);
+    let Tokens { mut tokens, .. } = world.client().get(&path).await?;
+    tokens.retain(|token| {
+        token.world == *world.name()
+            && token.agent.as_ref().is_some_and(|agent| run.workers.contains(agent))
+            && token.created_at >= run.started_at
+            && token.expires_at.is_some()
+    });
+    Ok(tokens)
+}
+
+pub(crate) async fn revoke(world: &World, id: &str) -> Result<(), Error> {
+    let request = world.client().route(Method::DELETE, &format!("/v1/tokens/{id}"));
+    match world.client().send::<TokenView>(request).await {
+        Err(error) if error.code() != Some(Code::NotFound) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) async fn release_claims(world: &World, agent: &AgentName) -> Result<(), Error> {
+    let held = GetClaims { agent: Some(agent.clone()), ..GetClaims::default() };
+    for claim in world.all(held).await?.claims {
+        world.call(Release { agent: claim.agent, token: claim.token }).await?;
+    }
+    Ok(())
+}
+
+/// Waits until standard input closes, which means that the supervisor of `run` is gone, and then
+/// takes its tokens and claims back and balances its ledger.
+pub async fn guard(world: &World, run: &str) -> Result<(), Error> {
+    tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
+    tokio::time::sleep(LAST_WORDS).await;
+    Ok(Turn::take(world, run).await?.lease.release().await?)
+}
+
+/// Lets the named members or replicas out of quarantine, or all of them if none is named.
+pub async fn release(world: &World, names: &[AgentName]) -> Result<Vec<AgentName>, Error> {
+    let Turn { lease, facts, .. } = Turn::take(world, &new_id()).await?;
+    let mut held: Vec<_> =
+        Entry::all_in(&facts).filter(|entry| entry.state == State::Quarantined).collect();
+    let means = |name: &AgentName, entry: &Entry| entry.name == *name || entry.member == *name;
+    if let Some(name) = names.iter().find(|name| !held.iter().any(|entry| means(name, entry))) {
+        lease.release().await?;
+        let detail = format!("{name} is not in quarantine; give no name to release all that are");
+        return Err(Problem::new(Code::NotFound, detail).into());
+    }
+    held.retain(|entry| names.is_empty() || names.iter().any(|name| means(name, entry)));
+    for entry in &mut held {
+        entry.apply(Step::Release);
+        entry.save(world).await?;
+    }
+    lease.release().await?;
+    Ok(held.into_iter().map(|entry| entry.name).collect())
+}

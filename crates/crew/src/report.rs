@@ -1,0 +1,140 @@
+//! The result of a run: the merged findings, and what kept it from being whole.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use mwa_protocol::{AgentName, Cause, NodeName, Value, WorldName, WorldView};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Audit, Counts, Crew, Entry,
+    automaton::State,
+    ledger::{self, Facts},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// Every member did all that it could.
+    Finished,
+    /// Only someone outside the crew can move the work on.
+    Blocked,
+    OutOfTime,
+    OutOfMoney,
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    /// Only with a map.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeName>,
+    pub value: Value,
+    pub members: Vec<AgentName>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub world: WorldName,
+    pub ending: Ending,
+    /// Whether anything may be missing from the findings.
+    pub degraded: bool,
+    pub findings: Vec<Finding>,
+    pub quarantined: Vec<AgentName>,
+    /// What a blocked run waits for, and who can act.
+    pub waiting: Vec<String>,
+    pub ledger: Counts,
+    pub cost_usd: f64,
+    pub members: Vec<Entry>,
+    pub audit: Audit,
+}
+
+impl Report {
+    pub(crate) fn new(
+        world: WorldName,
+        ending: Ending,
+        findings: Vec<Finding>,
+        members: Vec<Entry>,
+        waiting: Vec<String>,
+        audit: Audit,
+    ) -> Self {
+        let quarantined = members.iter().filter(|entry| entry.state == State::Quarantined);
+        let quarantined: Vec<_> = quarantined.map(|entry| entry.name.clone()).collect();
+        Self {
+            world,
+            ending,
+            degraded: ending != Ending::Finished || !quarantined.is_empty(),
+            findings,
+            quarantined,
+            waiting: if ending == Ending::Blocked { waiting } else { Vec::new() },
+            ledger: members.iter().map(|entry| entry.counts).sum(),
+            cost_usd: members.iter().map(|entry| entry.cost_usd).sum(),
+            members,
+            audit,
+        }
+    }
+}
+
+/// Whether `node` is the one named, or a member of the family named.
+pub(crate) fn covers(name: &NodeName, node: &NodeName) -> bool {
+    name == node || name.as_str() == node.split().0
+}
+
+/// A crew without a map may be a guest in a world whose other nodes are not its business.
+pub(crate) fn concerns(crew: &Crew, node: &NodeName) -> bool {
+    crew.map.is_some() || node.as_str().starts_with(ledger::PREFIX)
+}
+
+/// A stale fact answers an earlier task or earlier inputs, so it is left out.
+pub(crate) fn findings(crew: &Crew, facts: &Facts) -> Vec<Finding> {
+    let mut merged = IndexMap::new();
+    let chosen = |name| facts.iter().filter(move |(node, fact)| covers(name, node) && !fact.stale);
+    for (node, fact) in crew.result.iter().flat_map(chosen) {
+        let backs = |worker: &AgentName| fact.supporters.contains(worker);
+        let finder = crew.members.iter().find(|member| member.workers.iter().any(backs));
+        let finder = finder.map_or(&fact.agent, |member| &member.name);
+        let (node, values) = match fact.value.as_array().filter(|_| crew.map.is_none()) {
+            Some(list) => (None, list.iter().cloned().map(Value::from).collect()),
+            None => (Some(node.clone()), vec![fact.value.clone()]),
+        };
+        for value in values {
+            let finding = merged.entry((node.clone(), value.digest())).or_insert_with(|| Finding {
+                node: node.clone(),
+                value,
+                members: Vec::new(),
+            });
+            if !finding.members.contains(finder) {
+                finding.members.push(finder.clone());
+            }
+        }
+    }
+    merged.into_values().collect()
+}
+
+/// What still stands in the way, besides the members in quarantine.
+pub(crate) fn obstacles(crew: &Crew, view: &WorldView, members: &[Entry]) -> Vec<String> {
+    let produces = |node: &NodeName| {
+        crew.members.iter().flat_map(|member| &member.produces).any(|name| covers(name, node))
+    };
+    let anyone_is_out = members.iter().any(|entry| entry.state == State::Quarantined);
+    let stuck = view.waiting.iter().filter(|waiting| match waiting.cause {
+        Cause::Upstream => false,
+        Cause::NoProducer if anyone_is_out && produces(&waiting.node) => false,
+        _ => concerns(crew, &waiting.node),
+    });
+    let mut obstacles: Vec<_> =
+        stuck.map(|waiting| format!("{}: {}", waiting.node, waiting.detail)).collect();
+    // A world counts as settled while an input that nobody produces is unset.
+    if let Some(map) = &crew.map {
+        let needed = (map.declarations().iter())
+            .filter(|node| produces(&node.name))
+            .flat_map(|node| &node.parents)
+            .unique()
+            .map(|&parent| map.declaration(parent))
+            .filter(|parent| !parent.family && !produces(&parent.name))
+            .filter(|parent| !view.facts.contains_key(&parent.name));
+        obstacles.extend(needed.map(|parent| {
+            format!("{}: it is unset and no member produces it; use `mwa write`", parent.name)
+        }));
+    }
+    obstacles
+}

@@ -1,0 +1,198 @@
+//! One run from start to end: prepare, let the workers go until nothing is left, report, audit.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use futures::future::try_join_all;
+use mwa_client::World;
+use mwa_protocol::{
+    AgentName, Cause, Code, GetLog, GetWorld, NodeName, Problem, Revision, Waiting,
+};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Crew, Ending, Entry, Error, Helpers, Report,
+    audit::{Audit, Evidence},
+    automaton::State,
+    file::Kind,
+    ledger::{self, RunRecord},
+    recovery::{self, Turn},
+    report,
+    setup::{self, Setup},
+    worker::Worker,
+};
+
+/// How long a run that has nothing to do itself waits for agents outside the crew to move.
+const OUTSIDER_PATIENCE: Duration = Duration::from_secs(30);
+const LOOK_AGAIN_MS: u64 = 1000;
+
+pub struct Run<'a> {
+    pub crew: &'a Crew,
+    /// With the admin's token.
+    pub world: World,
+    pub task: &'a str,
+    /// Runs every member, even where its inputs are unchanged.
+    pub fresh: bool,
+    pub helpers: &'a Helpers,
+    /// Stops the run cleanly.
+    pub interrupt: CancellationToken,
+    /// Told of every step of every member.
+    pub observer: &'a (dyn Fn(&Entry) + Sync),
+}
+
+/// What the workers of a run share.
+pub(crate) struct Stage<'a> {
+    pub run: &'a Run<'a>,
+    pub id: &'a str,
+    pub recipes: BTreeMap<NodeName, Revision>,
+    /// What keeps the world from settling, as last seen.
+    pub waiting: watch::Sender<Vec<Waiting>>,
+    pub ending: watch::Sender<Option<Ending>>,
+    pub states: Mutex<BTreeMap<AgentName, State>>,
+}
+
+/// The world's revision, and what it waits for.
+pub(crate) async fn waiting(world: &World) -> Result<(Revision, Vec<Waiting>), Error> {
+    let family = Some(ledger::RECIPE.parse()?);
+    let view = world.call(GetWorld { family, limit: Some(1), ..GetWorld::default() }).await?;
+    Ok((view.revision, view.waiting))
+}
+
+/// Whether a node waits for an agent to work on it.
+pub(crate) fn is_work(waiting: &Waiting) -> bool {
+    matches!(waiting.cause, Cause::Redo | Cause::Claimed)
+}
+
+impl Run<'_> {
+    /// If this fails or is dropped, the keepers and the guardian clean up.
+    pub async fn perform(&self) -> Result<Report, Error> {
+        let (crew, world, began) = (self.crew, &self.world, Instant::now());
+        crew.check_task(self.task)?;
+        let id = recovery::new_id();
+        let mut guardian = self.helpers.guardian(world.name(), &id)?;
+        setup::open_world(crew, world).await?;
+        let Turn { lease, taken_at, facts: before } = Turn::take(world, &id).await?;
+        let record = RunRecord {
+            id: id.clone(),
+            crew: crew.name.clone(),
+            started_at: taken_at,
+            workers: crew.members.iter().flat_map(|member| member.workers.clone()).collect(),
+            ending: None,
+        };
+        let setup = Setup { crew, world, run: &record, facts: &before };
+        let stage = Stage {
+            run: self,
+            id: &id,
+            recipes: setup.apply(self.task, self.fresh).await?,
+            waiting: watch::Sender::default(),
+            ending: watch::Sender::default(),
+            states: Mutex::default(),
+        };
+        let mut lives = Vec::new();
+        for member in &crew.members {
+            for name in &member.workers {
+                lives.push(Worker::new(&stage, member, name, &before).live());
+            }
+        }
+        let (members, ending) = tokio::select! {
+            done = async { tokio::try_join!(try_join_all(lives), stage.direct(began)) } => done?,
+            () = lease.lost() => {
+                let detail = "the run lost its hold on the world; run it again to resume";
+                return Err(Problem::new(Code::ClaimLost, detail).into());
+            }
+        };
+
+        let (view, tokens) = tokio::try_join!(
+            async { Ok(world.all(GetWorld::default()).await?) },
+            recovery::tokens_of(world, &record),
+        )?;
+        let waiting = report::obstacles(crew, &view, &members);
+        let ending = match ending {
+            Ending::Finished if !waiting.is_empty() => Ending::Blocked,
+            ending => ending,
+        };
+        let folders = record.workers.iter().map(|name| stage.scratch(name));
+        let left_behind = (folders.filter(|folder| folder.exists()))
+            .map(|folder| format!("the folder {}", folder.display()))
+            .chain(tokens.iter().map(|token| format!("the token {}", token.id)))
+            .collect();
+        let whole_run = GetLog { after: lease.token(), ..GetLog::default() };
+        let (mut log, ()) = tokio::try_join!(
+            async { Ok(world.all(whole_run).await?.events) },
+            record.end(world, ending),
+        )?;
+        lease.release().await?;
+        guardian.kill().await?;
+
+        log.retain(|event| event.revision <= view.revision);
+        let findings = report::findings(crew, &view.facts);
+        let stale = view.facts.into_iter().filter(|(_, fact)| fact.stale).map(|(node, _)| node);
+        let evidence = Evidence {
+            run: id.clone(),
+            result: crew.result.clone(),
+            before,
+            log,
+            stale: stale.collect(),
+            left_behind,
+        };
+        let audit = Audit::of(&evidence, &findings, began.elapsed());
+        Ok(Report::new(world.name().clone(), ending, findings, members, waiting, audit))
+    }
+}
+
+impl Stage<'_> {
+    /// The temporary folder of a worker's attempts.
+    pub fn scratch(&self, worker: &AgentName) -> PathBuf {
+        std::env::temp_dir().join(format!("mwa-crew-{}-{worker}", self.id))
+    }
+
+    /// Decides when the run is over, and tells the workers.
+    async fn direct(&self, began: Instant) -> Result<Ending, Error> {
+        let deadline = began + self.run.crew.time_budget;
+        let ending = tokio::select! {
+            ending = self.follow_world() => ending?,
+            () = self.run.interrupt.cancelled() => Ending::Interrupted,
+            () = tokio::time::sleep_until(deadline.into()) => Ending::OutOfTime,
+        };
+        self.ending.send_replace(Some(ending));
+        Ok(ending)
+    }
+
+    /// Every step of a worker is a write, so the log wakes this for those too.
+    async fn follow_world(&self) -> Result<Ending, Error> {
+        let (crew, world) = (self.run.crew, &self.run.world);
+        let mut last_move = Instant::now();
+        loop {
+            // States first: what a worker did to the world before it came to rest is then in view.
+            let states = self.states.lock().clone();
+            let (revision, mut waiting) = waiting(world).await?;
+            waiting.retain(|waiting| report::concerns(crew, &waiting.node));
+            let works = |agent: &AgentName| states.get(agent).map(|state| !state.is_at_rest());
+            let owing = || waiting.iter().filter(|node| is_work(node)).flat_map(|on| &on.agents);
+            let attempting = (crew.members.iter())
+                .filter(|member| !matches!(member.kind, Kind::Program(_)))
+                .flat_map(|member| &member.workers)
+                .any(|worker| states[worker] == State::Running);
+            let busy = attempting
+                || owing().any(|agent| works(agent) == Some(true))
+                || waiting.iter().any(|waiting| waiting.cause == Cause::Arbiter);
+            if busy || *self.waiting.borrow() != waiting {
+                last_move = Instant::now();
+            }
+            let expects_outsider = owing().any(|agent| works(agent).is_none());
+            if !busy && (!expects_outsider || last_move.elapsed() > OUTSIDER_PATIENCE) {
+                // Only the budget stops a worker before the run is over.
+                let out_of_money = states.values().any(|state| *state == State::Stopped);
+                return Ok(if out_of_money { Ending::OutOfMoney } else { Ending::Finished });
+            }
+            self.waiting.send_replace(waiting);
+            let (limit, wait_ms) = (Some(1), Some(LOOK_AGAIN_MS));
+            world.call(GetLog { after: revision, limit, wait_ms, cursor: None }).await?;
+        }
+    }
+}

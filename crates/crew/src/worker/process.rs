@@ -1,0 +1,108 @@
+//! A member's process as the supervisor sees it: through its keeper, with bounded output.
+
+use std::{io, process::Stdio, time::Duration};
+
+use mwa_protocol::NodeName;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{Child, ChildStderr, ChildStdin},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Miss, Pass, Worker};
+use crate::{
+    Error,
+    file::{Executable, Kind},
+};
+
+const OUTPUT_BYTES: usize = 1 << 20;
+/// How much of standard error is shown.
+const TAIL_BYTES: usize = 2000;
+/// More is kept, so that a secret across the cut is still found and hidden.
+const KEPT_BYTES: usize = 16 * 1024;
+/// Hiding a shorter value would only garble the text.
+const SHORTEST_SECRET: usize = 6;
+/// Longer than a keeper takes to end everything.
+const FAREWELL: Duration = Duration::from_secs(10);
+
+pub struct Process {
+    keeper: Child,
+    /// Closing it tells the keeper to end everything.
+    lifeline: ChildStdin,
+    tail: AbortOnDropHandle<Vec<u8>>,
+    secrets: Vec<String>,
+}
+
+impl Process {
+    pub(super) fn start(
+        worker: &Worker,
+        pass: &Pass,
+        executable: &Executable,
+        node: &NodeName,
+    ) -> Result<Self, Miss> {
+        let (stage, name) = (worker.stage, &worker.entry.name);
+        let answers_on_stdout = matches!(worker.member.kind, Kind::Command(_));
+        let mut keeper = (stage.run.helpers.keeper(executable, &stage.scratch(name)))
+            .env("MWA_URL", pass.world.client().url())
+            .env("MWA_TOKEN", &pass.issued.token)
+            .env("MWA_WORLD", pass.world.name().as_str())
+            .env("MWA_AGENT", name.as_str())
+            .env("MWA_NODE", node.as_str())
+            .env("MWA_CALLER_FOLDER", std::env::current_dir().unwrap_or_default())
+            .stdout(if answers_on_stdout { Stdio::piped() } else { Stdio::null() })
+            .spawn()
+            .map_err(|error| Miss::Failed(format!("it could not be started: {error}")))?;
+        let tail = tokio::spawn(tail(keeper.stderr.take().expect("piped")));
+        Ok(Self {
+            lifeline: keeper.stdin.take().expect("piped"),
+            keeper,
+            tail: AbortOnDropHandle::new(tail),
+            secrets: [&executable.secrets[..], std::slice::from_ref(&pass.issued.token)].concat(),
+        })
+    }
+
+    /// Hands over the input, and gives what the process printed once it has ended well.
+    pub(super) async fn converse(
+        &mut self,
+        input: &serde_json::Value,
+    ) -> io::Result<Result<Vec<u8>, Miss>> {
+        // If the keeper is gone, its exit status says more than this would.
+        let _ = self.lifeline.write_all(format!("{input}\n").as_bytes()).await;
+        let mut printed = Vec::new();
+        if let Some(stdout) = &mut self.keeper.stdout {
+            stdout.take(OUTPUT_BYTES as u64 + 1).read_to_end(&mut printed).await?;
+        }
+        if printed.len() > OUTPUT_BYTES {
+            return Ok(Err(Miss::Failed(format!("it printed more than {OUTPUT_BYTES} bytes"))));
+        }
+        let status = self.keeper.wait().await?;
+        let failure = || Miss::Failed(format!("it ended with {status}"));
+        Ok(status.success().then_some(printed).ok_or_else(failure))
+    }
+
+    /// Waits until nothing of the process is left, and adds its standard error to a failure.
+    pub(super) async fn end<T>(self, outcome: Result<T, Miss>) -> Result<Result<T, Miss>, Error> {
+        let Self { mut keeper, lifeline, tail, secrets } = self;
+        drop(lifeline);
+        if tokio::time::timeout(FAREWELL, keeper.wait()).await.is_err() {
+            keeper.kill().await?;
+        }
+        let Err(Miss::Failed(cause)) = outcome else { return Ok(outcome) };
+        let tail = tokio::time::timeout(FAREWELL, tail).await.ok().and_then(Result::ok);
+        let hide = |text: &str| {
+            let secrets = secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
+            secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+        };
+        let tail = hide(&String::from_utf8_lossy(&tail.unwrap_or_default()));
+        let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES))..];
+        Ok(Err(Miss::Failed(format!("{}\n{tail}", hide(&cause)).trim_end().to_owned())))
+    }
+}
+
+async fn tail(mut stderr: ChildStderr) -> Vec<u8> {
+    let mut kept = Vec::with_capacity(4 * KEPT_BYTES);
+    while let Ok(1..) = stderr.read_buf(&mut kept).await {
+        kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
+    }
+    kept
+}

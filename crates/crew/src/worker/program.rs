@@ -1,0 +1,61 @@
+//! One life of a long-running program, which fetches its own work through an SDK.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use mwa_protocol::NodeName;
+use serde_json::json;
+
+use super::{Miss, Pass, Worker, ended, process::Process};
+use crate::{Ending, Error, file::Executable, run::is_work};
+
+impl Worker<'_> {
+    /// It has done well if it is still running when the work is done.
+    pub(super) async fn serve(
+        &mut self,
+        pass: &Pass,
+        executable: &Executable,
+    ) -> Result<Result<(), Miss>, Error> {
+        let began = Instant::now();
+        let mut process = match Process::start(self, pass, executable, &self.member.produces[0]) {
+            Ok(process) => process,
+            Err(miss) => return Ok(Err(miss)),
+        };
+        let input = json!({});
+        let outcome = tokio::select! {
+            exit = process.converse(&input) => {
+                exit?.and(Err(Miss::Failed("it ended before the run did".to_owned())))
+            }
+            () = self.hangs() => {
+                let timeout = humantime::format_duration(self.member.timeout);
+                Err(Miss::Failed(format!("it left its work unanswered for {timeout}")))
+            }
+            ending = ended(self.stage) => match ending {
+                Some(Ending::Finished) => Ok(()),
+                _ => Err(Miss::Stopped),
+            },
+        };
+        self.count_time(began);
+        process.end(outcome).await
+    }
+
+    /// Returns once it has owed work for its whole timeout without getting rid of any.
+    async fn hangs(&self) {
+        let mut waiting = self.stage.waiting.subscribe();
+        let (mut owed, mut since) = (BTreeSet::new(), Instant::now());
+        loop {
+            let now_owed: BTreeSet<NodeName> = (waiting.borrow_and_update().iter())
+                .filter(|waiting| is_work(waiting) && waiting.agents.contains(&self.entry.name))
+                .map(|waiting| waiting.node.clone())
+                .collect();
+            if owed.is_empty() || !owed.is_subset(&now_owed) {
+                since = Instant::now();
+            }
+            owed = now_owed;
+            let deadline = since + self.member.timeout;
+            tokio::select! {
+                _ = waiting.changed() => {}
+                () = tokio::time::sleep_until(deadline.into()), if !owed.is_empty() => return,
+            }
+        }
+    }
+}
