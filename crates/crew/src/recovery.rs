@@ -35,7 +35,7 @@ pub(crate) fn new_id() -> String {
 
 impl Turn {
     /// Waits out the claim of a run that is dead, and refuses once a live one renews its own.
-    pub async fn take(world: &World, id: &str) -> Result<Self, Error> {
+    pub async fn take(world: &World, id: &str, patience: Duration) -> Result<Self, Error> {
         let request = Acquire {
             agent: ledger::supervisor(),
             node: None,
@@ -45,9 +45,9 @@ impl Turn {
         };
         let mut answer = world.call(request.clone()).await?;
         let first_seen = answer.claim.clone();
-        let deadline = tokio::time::Instant::now() + TERM * 2;
+        let deadline = tokio::time::Instant::now() + patience;
         while !answer.granted {
-            if answer.claim != first_seen || tokio::time::Instant::now() > deadline {
+            if answer.claim != first_seen || tokio::time::Instant::now() >= deadline {
                 let name = world.name();
                 let detail = format!(
                     "another run is under way in the world {name}; let it end, or give --world"
@@ -120,12 +120,13 @@ pub(crate) async fn release_claims(world: &World, agent: &AgentName) -> Result<(
 pub async fn guard(world: &World, run: &str) -> Result<(), Error> {
     tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
     tokio::time::sleep(LAST_WORDS).await;
-    Ok(Turn::take(world, run).await?.lease.release().await?)
+    // If another run has the turn by now, it has cleaned up too.
+    Ok(Turn::take(world, run, Duration::ZERO).await?.lease.release().await?)
 }
 
 /// Lets the named members or replicas out of quarantine, or all of them if none is named.
 pub async fn release(world: &World, names: &[AgentName]) -> Result<Vec<AgentName>, Error> {
-    let Turn { lease, facts, .. } = Turn::take(world, &new_id()).await?;
+    let Turn { lease, facts, .. } = Turn::take(world, &new_id(), TERM * 2).await?;
     let mut held: Vec<_> =
         Entry::all_in(&facts).filter(|entry| entry.state == State::Quarantined).collect();
     let means = |name: &AgentName, entry: &Entry| entry.name == *name || entry.member == *name;

@@ -21,7 +21,7 @@ use crate::{
     automaton::State,
     file::Kind,
     ledger::{self, RunRecord},
-    recovery::{self, Turn},
+    recovery::{self, TERM, Turn},
     report,
     setup::{self, Setup},
     worker::Worker,
@@ -30,6 +30,8 @@ use crate::{
 /// How long a run that has nothing to do itself waits for agents outside the crew to move.
 const OUTSIDER_PATIENCE: Duration = Duration::from_secs(30);
 const LOOK_AGAIN_MS: u64 = 1000;
+/// After this a failed run returns, and its guardian goes on alone.
+const GUARDIAN_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Run<'a> {
     pub crew: &'a Crew,
@@ -71,12 +73,25 @@ pub(crate) fn is_work(waiting: &Waiting) -> bool {
 impl Run<'_> {
     /// If this fails or is dropped, the keepers and the guardian clean up.
     pub async fn perform(&self) -> Result<Report, Error> {
-        let (crew, world, began) = (self.crew, &self.world, Instant::now());
-        crew.check_task(self.task)?;
-        let id = recovery::new_id();
-        let mut guardian = self.helpers.guardian(world.name(), &id)?;
-        setup::open_world(crew, world).await?;
-        let Turn { lease, taken_at, facts: before } = Turn::take(world, &id).await?;
+        self.crew.check_task(self.task)?;
+        let (id, began) = (recovery::new_id(), Instant::now());
+        let mut guardian = self.helpers.guardian(self.world.name(), &id)?;
+        let outcome = self.perform_guarded(id, began).await;
+        match outcome {
+            Ok(_) => guardian.kill().await?,
+            // Waiting closes its pipe, which sets it to work.
+            Err(_) => _ = tokio::time::timeout(GUARDIAN_PATIENCE, guardian.wait()).await,
+        }
+        outcome
+    }
+
+    async fn perform_guarded(&self, id: String, began: Instant) -> Result<Report, Error> {
+        let (crew, world) = (self.crew, &self.world);
+        let has_our_map = setup::create_world(crew, world).await?;
+        let Turn { lease, taken_at, facts: before } = Turn::take(world, &id, TERM * 2).await?;
+        if !has_our_map {
+            setup::adapt_map(crew, world).await?;
+        }
         let record = RunRecord {
             id: id.clone(),
             crew: crew.name.clone(),
@@ -127,7 +142,6 @@ impl Run<'_> {
             record.end(world, ending),
         )?;
         lease.release().await?;
-        guardian.kill().await?;
 
         log.retain(|event| event.revision <= view.revision);
         let findings = report::findings(crew, &view.facts);

@@ -20,32 +20,43 @@ use crate::{
 /// The note by which a map says which crew made its world.
 const OWNER: &str = "x-crew";
 
-/// A world that the crew made follows the crew's map. Any other only gains the crew's nodes.
-pub async fn open_world(crew: &Crew, world: &World) -> Result<(), Error> {
+fn wanted_map(crew: &Crew) -> serde_json::Value {
     let plain = crew.map.as_ref().map_or(json!({"nodes": {}}), |map| map.document().clone());
     let mut wanted = ledger::with_nodes(plain);
     wanted[OWNER] = json!(crew.name);
-    match world.call(Create { map: wanted.clone().into() }).await {
-        Err(error) if error.code() == Some(Code::MapDiffers) => {}
-        created => return Ok(created.map(drop)?),
+    wanted
+}
+
+/// False if the world exists with another map.
+pub async fn create_world(crew: &Crew, world: &World) -> Result<bool, Error> {
+    match world.call(Create { map: wanted_map(crew).into() }).await {
+        Err(error) if error.code() == Some(Code::MapDiffers) => Ok(false),
+        created => Ok(created.map(|_| true)?),
     }
-    let standing = world.call(GetMap::default()).await?;
-    let change = |map: serde_json::Value| ApplyMap {
-        map: map.into(),
-        if_match: Some(standing.revision),
-        preview: false,
+}
+
+/// A world that the crew made follows the crew's map. Any other only gains the crew's nodes.
+pub async fn adapt_map(crew: &Crew, world: &World) -> Result<(), Error> {
+    let (standing, wanted) = (world.call(GetMap::default()).await?, wanted_map(crew));
+    let change = |map: &serde_json::Value, preview| {
+        world.call(ApplyMap { map: map.clone().into(), if_match: Some(standing.revision), preview })
     };
     if standing.map[OWNER] == wanted[OWNER] {
-        world.call(change(wanted)).await?;
-        return Ok(());
+        return Ok(change(&wanted, false).await.map(drop)?);
     }
     let extended = ledger::with_nodes(standing.map.json().clone());
-    if extended != *standing.map.json() {
-        world.call(change(extended)).await?;
-    }
+    let additions = change(&extended, true).await?.difference;
     if crew.map.is_some() {
-        // This changes nothing, and fails with the difference if there is one.
-        world.call(Create { map: wanted.into() }).await?;
+        let mut difference = change(&wanted, true).await?.difference;
+        difference.retain(|line| !additions.contains(line));
+        if !difference.is_empty() {
+            let detail =
+                "the world has another map than the crew; use `mwa world apply` or --world";
+            return Err(Problem::new(Code::MapDiffers, detail).with_items(difference).into());
+        }
+    }
+    if !additions.is_empty() {
+        change(&extended, false).await?;
     }
     Ok(())
 }

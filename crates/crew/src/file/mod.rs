@@ -24,7 +24,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(60 * 60);
 const MOST_WORKERS: usize = 128;
 const FILE_BYTES: u64 = 1 << 20;
 
-/// A checked crew file. Its cost budget is spent once, so load it anew for each run.
+/// A checked crew file. Its runs share one cost budget.
 pub struct Crew {
     pub name: String,
     pub description: String,
