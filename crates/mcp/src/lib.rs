@@ -1,1 +1,25 @@
+//! A world as MCP tools and resources, on stdio and streamable HTTP.
+//!
+//! Each connection is one agent. It remembers what its model was shown and sends that as
+//! `based_on`, keeps its claims alive, and adds the world's news to every tool result.
 
+mod budget;
+mod claims;
+mod coerce;
+mod connection;
+mod handler;
+mod host;
+mod http;
+mod link;
+mod memory;
+mod news;
+mod repository;
+mod resources;
+mod stdio;
+mod tools;
+
+pub use host::Host;
+pub use http::Endpoint;
+pub use link::FindWorld;
+pub use repository::Repository;
+pub use stdio::serve_stdio;

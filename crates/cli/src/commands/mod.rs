@@ -21,6 +21,7 @@ mod init;
 mod llm;
 mod log;
 mod map;
+mod mcp;
 mod read;
 mod rebuild;
 mod redo;
@@ -104,6 +105,7 @@ commands! {
 
     // Agents and models.
     Crew => crew,
+    Mcp => mcp,
     Token => token,
     Llm => llm,
 

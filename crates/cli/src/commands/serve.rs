@@ -1,6 +1,6 @@
 //! `mwa serve`: the server alone, on a NATS and a Neo4j that somebody else runs.
 
-use std::{env, io::IsTerminal, path::PathBuf};
+use std::{env, io::IsTerminal, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use mwa_arbiter::{Arbiter, Configuration};
@@ -28,6 +28,7 @@ Environment:
   NATS_MONITOR_URL      NATS's monitoring endpoint, to check that it syncs every write
   MWA_ARBITER           The model for hard conflicts, as provider/model; see `mwa llm`
   MWA_WEBHOOK_URL       Where to announce conflicts that wait for a person
+  MWA_MCP_IDLE_MS       How long an MCP session outlives its client, by default 300000
   MWA_LOG               How much to log: warn, info or debug";
 
 /// Run the server alone, on your own NATS and Neo4j
@@ -65,6 +66,13 @@ fn required(name: &str, what: &str) -> Result<String, Problem> {
     variable(name).ok_or_else(|| Problem::invalid(format!("{name} is not set. Set it to {what}")))
 }
 
+fn mcp_idle() -> Result<Duration, Problem> {
+    let idle_ms = variable("MWA_MCP_IDLE_MS").map(|text| text.parse::<NonZeroU32>()).transpose();
+    let wrong = |_| Problem::invalid("MWA_MCP_IDLE_MS must be a number of milliseconds above 0");
+    let idle_ms = idle_ms.map_err(wrong)?.map_or(300_000, NonZeroU32::get);
+    Ok(Duration::from_millis(idle_ms.into()))
+}
+
 impl Args {
     fn settings(&self, shared: &Shared) -> Result<Settings> {
         let nats = "the URL of a NATS with JetStream, or run `mwa up`, which starts one";
@@ -89,6 +97,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         .map_err(|mistake| Problem::invalid(mistake.to_string()))?;
     let links = mwa_dashboard::links(variable("MWA_NEO4J_HTTP_URL"), variable("NEO4J_URI"));
     let server = server.with_pages(mwa_dashboard::pages()).with_routes(links);
+    let mcp_idle = mcp_idle()?;
     let mut settings = args.settings(shared)?;
     let arbiter = Arbiter::new(Configuration::load(Project::path().as_deref())?);
     settings.adviser = Some(arbiter.clone());
@@ -102,6 +111,8 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     }
     let runtime = Runtime::start(settings).await?;
     let _arbiter_tasks = arbiter.attach(&runtime).await?;
+    let mcp = mwa_mcp::Endpoint::new(runtime.clone(), mcp_idle);
+    let server = server.with_routes(mcp.routes());
     // Nobody reading the output is no reason to stop serving.
     let _ = match shared.json {
         true => output::json_line(&json!({"url": url})),
@@ -116,6 +127,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     };
     let services = async {
         stop.run_until_cancelled(interrupts.next()).await;
+        mcp.close().await;
         stop.cancel();
         runtime.shutdown().await;
     };

@@ -1,5 +1,7 @@
 //! `mwa claim`: leases on nodes and skills.
 
+mod check;
+
 use anyhow::Result;
 use mwa_protocol::{Acquire, Acquired, AgentName, GetClaims, NodeName, Release, Renew, Revision};
 
@@ -11,7 +13,7 @@ use crate::{
     output::{self, Line, Tone},
 };
 
-/// Take, renew, release or list claims on nodes and skills
+/// Take, renew, release, list or check claims on nodes and skills
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -54,6 +56,7 @@ enum Command {
         #[arg(long, short, value_name = "NAME")]
         agent: Option<AgentName>,
     },
+    Check(check::Args),
 }
 
 #[derive(clap::Args)]
@@ -82,6 +85,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         Command::List { node, agent } => {
             list(GetClaims { node, agent, ..GetClaims::default() }, shared).await
         }
+        Command::Check(args) => Ok(check::run(args, shared).await),
     }
 }
 

@@ -1,0 +1,73 @@
+//! `mwa mcp`: the world as MCP tools, on standard input and output.
+
+use std::{env, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::FutureExt;
+use mwa_client::{Credential, Error, Project, World};
+use mwa_map::HarnessMap;
+use mwa_protocol::{AgentName, Code, Create, GetSummary, Problem, Value};
+
+use crate::{exit::Exit, input, options::Shared};
+
+/// Rides out a restart of the server, and still answers well before a host gives up.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Serve a world to an MCP host, such as a coding assistant
+///
+/// The host starts this command and talks to it on standard input and output. It needs no server
+/// until the first tool is called. MWA_HARNESS_PATH, or else the map of mwa.toml, creates the world
+/// if it is missing.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A lasting name; `user` gives the host your own authority [default: a new name each time]
+    #[arg(long, short, value_name = "NAME")]
+    agent: Option<AgentName>,
+    /// The project's folder, for a host that starts this command elsewhere
+    #[arg(long, value_name = "DIR")]
+    project: Option<PathBuf>,
+}
+
+pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
+    if let Some(folder) = &args.project {
+        env::set_current_dir(folder)
+            .with_context(|| format!("cannot use the folder {}", folder.display()))?;
+    }
+    let is_user = args.agent.as_ref().is_some_and(AgentName::is_user);
+    let credential = if is_user { Credential::Admin } else { Credential::Agent };
+    let shared = shared.clone();
+    let find = Box::new(move || find_world(shared.clone(), credential).boxed());
+    mwa_mcp::serve_stdio(find, args.agent).await?;
+    Ok(Exit::Success)
+}
+
+async fn find_world(shared: Shared, credential: Credential) -> Result<World, Error> {
+    let client = shared.discovery(credential).connect()?.with_patience(PATIENCE);
+    if let Some(path) = env::var_os("MWA_HARNESS_PATH").filter(|path| !path.is_empty()) {
+        let map = load(path.into())?;
+        let world = client.find_world(shared.world, Some(&map)).await?;
+        // A read-only token may not even compare maps.
+        return match world.call(Create { map }).await {
+            Err(error) if error.code() != Some(Code::Forbidden) => Err(error),
+            _ => Ok(world),
+        };
+    }
+    // The project's map may be ahead of its world, in an edit or on a branch, so it is not compared.
+    let project = Project::find()?;
+    let world = client.find_world(shared.world, None).await?;
+    if let Some(path) = project.map.filter(|_| project.world.as_ref() == Some(world.name()))
+        && let Err(error) = world.call(GetSummary {}).await
+    {
+        if error.code() != Some(Code::UnknownWorld) {
+            return Err(error);
+        }
+        world.call(Create { map: load(path)? }).await?;
+    }
+    Ok(world)
+}
+
+fn load(path: PathBuf) -> Result<Value, Error> {
+    let (name, text) =
+        input::map_source(Some(&path)).map_err(|error| Error::Setup(format!("{error:#}")))?;
+    Ok(HarnessMap::parse(&name, &text).map_err(Problem::from)?.document().clone().into())
+}

@@ -1,0 +1,92 @@
+//! The claims of one connection, renewed for as long as it lasts.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::future::join_all;
+use mwa_protocol::{Claim, Code, NodeName, Problem, Release, Renew, Revision};
+use parking_lot::Mutex;
+
+use crate::link::Link;
+
+/// Short, so that the files of an assistant that was killed are soon free.
+pub(crate) const TERM_MS: u64 = 15_000;
+/// Two renewals in a row can fail before a claim runs out.
+pub(crate) const RENEWAL: Duration = Duration::from_millis(TERM_MS / 3);
+const MOST: usize = 256;
+
+#[derive(Clone)]
+pub(crate) struct Held {
+    pub claim: Claim,
+    /// For work, what the answer rests on.
+    pub inputs: Vec<NodeName>,
+}
+
+#[derive(Default)]
+pub(crate) struct Claims {
+    held: Mutex<BTreeMap<NodeName, Held>>,
+    /// Those that ended against the connection's will, until the model has been told.
+    lost: Mutex<BTreeMap<NodeName, Revision>>,
+}
+
+impl Claims {
+    pub(crate) fn check_room(&self) -> Result<(), Problem> {
+        if self.held.lock().len() < MOST {
+            return Ok(());
+        }
+        let detail = format!("you may hold {MOST} claims at once; give some up with mwa_release");
+        Err(Problem::new(Code::TooLarge, detail))
+    }
+
+    pub(crate) fn get(&self, node: &NodeName) -> Option<Held> {
+        self.held.lock().get(node).cloned()
+    }
+
+    /// The fencing token for a write. That of a lost claim has the write rejected.
+    pub(crate) fn token(&self, node: &NodeName) -> Option<Revision> {
+        self.get(node).map(|held| held.claim.token).or_else(|| self.lost.lock().get(node).copied())
+    }
+
+    pub(crate) fn nodes(&self) -> Vec<NodeName> {
+        self.held.lock().keys().cloned().collect()
+    }
+
+    pub(crate) fn keep(&self, node: NodeName, held: Held) {
+        self.lost.lock().remove(&node);
+        self.held.lock().insert(node, held);
+    }
+
+    pub(crate) fn forget(&self, node: &NodeName) -> Option<Claim> {
+        let held = self.held.lock().remove(node);
+        self.lost.lock().remove(node);
+        held.map(|held| held.claim)
+    }
+
+    pub(crate) fn has_lost(&self) -> bool {
+        !self.lost.lock().is_empty()
+    }
+
+    pub(crate) fn take_lost(&self) -> Vec<NodeName> {
+        std::mem::take(&mut *self.lost.lock()).into_keys().collect()
+    }
+
+    pub(crate) async fn renew(&self, link: &Link) {
+        let held = self.held.lock().clone();
+        let renewals = held.into_iter().map(|(node, Held { claim, .. })| async move {
+            let Claim { agent, token, .. } = claim;
+            let renewal = link.call(Renew { agent, token, ttl_ms: Some(TERM_MS) }).await;
+            if renewal.is_err_and(|error| !error.is_transient()) && self.token(&node) == Some(token)
+            {
+                self.forget(&node);
+                self.lost.lock().insert(node, token);
+            }
+        });
+        join_all(renewals).await;
+    }
+
+    pub(crate) async fn release(&self, link: &Link, nodes: &[NodeName]) {
+        let claims = nodes.iter().filter_map(|node| self.forget(node));
+        let releases: Vec<_> =
+            claims.map(|Claim { agent, token, .. }| link.tidy(Release { agent, token })).collect();
+        join_all(releases).await;
+    }
+}

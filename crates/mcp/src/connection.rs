@@ -1,0 +1,221 @@
+//! One MCP connection as an agent: its name, its place in the world and its end.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use mwa_client::Error;
+use mwa_map::HarnessMap;
+use mwa_protocol::{
+    AgentName, Code, GetAgents, GetMap, Identity, NodeName, Problem, Register, Revision,
+};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    Host, Repository,
+    claims::{Claims, RENEWAL},
+    link::{Link, Origin},
+    memory::Memory,
+};
+
+/// How long tidying up may hold back the end of a connection.
+const FAREWELL: Duration = Duration::from_millis(1500);
+
+pub(crate) struct Connection {
+    origin: Origin,
+    /// The lasting name that the operator gave.
+    chosen: Option<AgentName>,
+    generated: OnceLock<AgentName>,
+    repository: Repository,
+    state: tokio::sync::Mutex<State>,
+    /// The last seat, for claims, which must not wait behind a call that is finding a new one.
+    seat: Mutex<Option<Arc<Seat>>>,
+    pub host: Host,
+    pub claims: Claims,
+    pub memory: Mutex<Memory>,
+    /// The `seq` of the last notice that was told, once the agent has registered.
+    pub cursor: tokio::sync::Mutex<Option<u64>>,
+}
+
+#[derive(Default)]
+struct State {
+    seat: Option<Arc<Seat>>,
+    map: Option<Arc<HarnessMap>>,
+    revision: Revision,
+}
+
+pub(crate) struct Seat {
+    link: Link,
+    /// None for a read-only token.
+    agent: Option<AgentName>,
+    /// What a lasting name was registered to produce, which a new registration must keep.
+    produces: Vec<NodeName>,
+}
+
+/// A connection during one request, with the map as it is now.
+pub(crate) struct Visit<'a> {
+    pub connection: &'a Connection,
+    pub map: Arc<HarnessMap>,
+    seat: Arc<Seat>,
+}
+
+impl Connection {
+    pub(crate) fn new(
+        origin: Origin,
+        chosen: Option<AgentName>,
+        repository: Repository,
+        host: Host,
+    ) -> Self {
+        Self {
+            origin,
+            chosen,
+            generated: OnceLock::new(),
+            repository,
+            state: Default::default(),
+            seat: Mutex::default(),
+            host,
+            claims: Claims::default(),
+            memory: Mutex::default(),
+            cursor: Default::default(),
+        }
+    }
+
+    /// Joins the world if need be. `client` is the host's name for itself.
+    pub(crate) async fn visit(&self, client: &str) -> Result<Visit<'_>, Error> {
+        let mut state = self.state.lock().await;
+        if let Some(seat) = state.seat.take() {
+            match self.enter(seat, &mut state).await {
+                Err(error) if error.code() == Some(Code::UnknownWorld) => self.start_afresh().await,
+                Err(_) => {}
+                visit => return visit,
+            }
+        }
+        let seat = Arc::new(self.find_seat(client).await?);
+        let old = self.seat.lock().replace(seat.clone());
+        if old.is_some_and(|old| old.link.world() != seat.link.world()) {
+            self.start_afresh().await;
+        }
+        self.enter(seat, &mut state).await
+    }
+
+    async fn find_seat(&self, client: &str) -> Result<Seat, Error> {
+        let (link, identity) = self.origin.open().await?;
+        let lasting = match identity {
+            Identity::Reader { .. } => return Ok(Seat { link, agent: None, produces: Vec::new() }),
+            // Another name than the token's is kept, so that the server says why it is refused.
+            Identity::Agent { agent, .. } => self.chosen.clone().or(Some(agent)),
+            Identity::Admin | Identity::Agents => self.chosen.clone(),
+        };
+        let (agent, produces) = match lasting {
+            Some(agent) => (agent.clone(), produced_by(&link, &agent).await?),
+            None => {
+                let name = name_after(client)?;
+                (self.generated.get_or_init(|| name).clone(), Vec::new())
+            }
+        };
+        Ok(Seat { link, agent: Some(agent), produces })
+    }
+
+    /// Follows changes of the map. A registration that changes nothing is not logged.
+    async fn enter(&self, seat: Arc<Seat>, state: &mut State) -> Result<Visit<'_>, Error> {
+        let document = seat.link.call(GetMap::default()).await?.map;
+        let map = match state.map.take().filter(|map| map.document() == document.json()) {
+            Some(map) => map,
+            None => Arc::new(HarnessMap::from_document(&document).map_err(Problem::from)?),
+        };
+        state.map = Some(map.clone());
+        if let Some(agent) = seat.agent.clone() {
+            let watches = map.declarations().iter().map(|node| node.name.clone()).collect();
+            let request =
+                Register { agent, watches, produces: seat.produces.clone(), resend: false };
+            let registered = seat.link.call(request).await?;
+            if std::mem::replace(&mut state.revision, registered.revision) > registered.revision {
+                self.start_afresh().await;
+            }
+            let mut cursor = self.cursor.lock().await;
+            *cursor = Some(cursor.unwrap_or(u64::MAX).min(registered.seq));
+        }
+        state.seat = Some(seat.clone());
+        Ok(Visit { connection: self, map, seat })
+    }
+
+    /// The world is another one, or was made anew, so its revisions mean something else.
+    async fn start_afresh(&self) {
+        *self.memory.lock() = Memory::default();
+        *self.cursor.lock().await = None;
+    }
+
+    /// Renews the claims until `end`, and then leaves the world.
+    pub(crate) async fn live_until<T>(&self, end: impl Future<Output = T>) -> T {
+        let seat = || self.seat.lock().clone();
+        let mut end = std::pin::pin!(end);
+        let outcome = loop {
+            let renewal = async {
+                sleep(RENEWAL).await;
+                if let Some(seat) = seat() {
+                    let _ = timeout(RENEWAL, self.claims.renew(&seat.link)).await;
+                }
+            };
+            tokio::select! {
+                outcome = &mut end => break outcome,
+                () = renewal => {}
+            }
+        };
+        if let Some(seat) = seat() {
+            let _ = timeout(FAREWELL, self.leave(&seat.link)).await;
+        }
+        outcome
+    }
+
+    async fn leave(&self, link: &Link) {
+        self.claims.release(link, &self.claims.nodes()).await;
+        // Nobody will ever read the notices of a name that was made up for this connection.
+        if let Some(agent) = self.generated.get().cloned() {
+            let (watches, produces) = Default::default();
+            link.tidy(Register { agent, watches, produces, resend: false }).await;
+        }
+    }
+}
+
+impl Visit<'_> {
+    pub(crate) fn link(&self) -> &Link {
+        &self.seat.link
+    }
+
+    pub(crate) fn agent(&self) -> Result<AgentName, Problem> {
+        let detail = "this connection's token is read-only; `mwa token create --agent NAME` makes \
+                      one that can write, claim and hear news";
+        self.seat.agent.clone().ok_or_else(|| Problem::new(Code::Forbidden, detail))
+    }
+
+    /// A node or a family, as a model spelt it.
+    pub(crate) fn node(&self, name: NodeName) -> Result<NodeName, Problem> {
+        self.connection.repository.normalise(&self.map, name)
+    }
+
+    pub(crate) fn nodes(&self, names: Option<Vec<NodeName>>) -> Result<Vec<NodeName>, Problem> {
+        names.into_iter().flatten().map(|name| self.node(name)).collect()
+    }
+}
+
+/// The host's name with a random ending, such as `claude-code-5f0c81d2`.
+fn name_after(client: &str) -> Result<AgentName, Problem> {
+    let words = client.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let stem = words.collect::<Vec<_>>().join("-").to_lowercase();
+    let stem = if stem.is_empty() { "mcp" } else { &stem };
+    AgentName::new(&format!("{stem:.32}-{:08x}", uuid::Uuid::new_v4().as_fields().0))
+}
+
+async fn produced_by(link: &Link, agent: &AgentName) -> Result<Vec<NodeName>, Error> {
+    let mut cursor = None;
+    loop {
+        let page = link.call(GetAgents { limit: None, cursor }).await?;
+        let found = page.agents.into_iter().find(|known| known.agent == *agent);
+        if found.is_some() || page.next.is_none() {
+            return Ok(found.map(|known| known.produces).unwrap_or_default());
+        }
+        cursor = page.next;
+    }
+}

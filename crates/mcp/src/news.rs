@@ -1,0 +1,112 @@
+//! What happened since the last tool result. Many hosts drop notifications, so it rides on the next.
+
+use std::collections::BTreeSet;
+
+use mwa_client::Error;
+use mwa_protocol::{BasedOn, GetNotices, News, Notices, Value};
+use serde_json::{Value as Json, json};
+
+use crate::{
+    budget::{excerpt, fit, terse, with_value},
+    connection::Visit,
+};
+
+/// Of a longer backlog only the latest notices are looked at.
+const WINDOW: u64 = 200;
+const NEWS_BYTES: usize = 6 * 1024;
+const VALUE_BYTES: usize = 512;
+
+impl Visit<'_> {
+    /// Adds `news` to a result: losses first, then the latest change of each node, newest first.
+    ///
+    /// A value in the news counts as shown. A model may send several writes before it looks at any
+    /// result, so `with_values` is for the tools that it calls in order to look.
+    pub(crate) async fn add_news(&self, result: &mut Json, with_values: bool) -> Result<(), Error> {
+        let mut cursor = self.connection.cursor.lock().await;
+        let Some(told) = *cursor else { return Ok(()) };
+        let (mut page, mut skipped) = (self.notices(told, WINDOW, 0).await?, 0);
+        if page.seq > told + WINDOW {
+            skipped = page.seq - told - WINDOW;
+            page = self.notices(told + skipped, WINDOW, 0).await?;
+        }
+        *cursor = Some(page.notices.last().map_or(told, |notice| notice.seq));
+
+        let mut met = BTreeSet::new();
+        let mut latest: Vec<_> = page.notices.iter().rev().map(|notice| &notice.news).collect();
+        let is_update = |news: &News| matches!(news, News::WorldUpdate(_));
+        latest.retain(|news| met.insert((is_update(news), news.node().clone())));
+        latest.sort_by_key(|news| is_update(news));
+
+        let lost = self.connection.claims.take_lost();
+        let lost_claims = lost.iter().map(|node| {
+            json!({"type": "claim_lost", "node": node, "next": "Claim it again before you go on."})
+        });
+        let entries = lost_claims.chain(latest.iter().map(|news| entry(news, with_values)));
+        let entries = fit(entries, NEWS_BYTES);
+
+        let mut memory = self.connection.memory.lock();
+        let mut shown = BasedOn::new();
+        for (news, entry) in latest.iter().zip(entries.iter().skip(lost.len())) {
+            if let News::WorldUpdate(update) = news
+                && entry.get("value").is_some()
+                && (update.retracted || update.fact_revision > memory.revision(&update.node))
+            {
+                shown.insert(update.node.clone(), update.fact_revision);
+            }
+        }
+        memory.learn(shown);
+
+        let omitted = skipped + (lost.len() + latest.len() - entries.len()) as u64;
+        if omitted > 0 {
+            result["news_omitted"] = json!(omitted);
+        }
+        if !entries.is_empty() {
+            result["news"] = entries.into();
+        }
+        Ok(())
+    }
+
+    /// Whether there is news, now or within `wait_ms`.
+    pub(crate) async fn await_news(&self, wait_ms: u64) -> Result<bool, Error> {
+        let told = self.connection.cursor.lock().await.unwrap_or_default();
+        Ok(self.connection.claims.has_lost()
+            || !self.notices(told, 1, wait_ms).await?.notices.is_empty())
+    }
+
+    async fn notices(&self, after: u64, limit: u64, wait_ms: u64) -> Result<Notices, Error> {
+        let (agent, limit, wait_ms) = (self.agent()?, Some(limit as usize), Some(wait_ms));
+        self.link().call(GetNotices { agent, after, at: None, limit, cursor: None, wait_ms }).await
+    }
+}
+
+fn entry(news: &News, with_values: bool) -> Json {
+    let valued = |entry: Json, value: &Value| {
+        if with_values { with_value(terse(entry), value, VALUE_BYTES) } else { terse(entry) }
+    };
+    match news {
+        News::WorldUpdate(update) => {
+            let entry = json!({
+                "type": "world_update",
+                "node": update.node,
+                "agent": update.agent,
+                "retracted": update.retracted,
+                "reason": update.reason.as_deref().map(excerpt),
+            });
+            valued(entry, &update.value)
+        }
+        News::ConflictLost(loss) => {
+            let redo = fit(loss.update_plan.iter().flatten().map(|node| json!(node)), VALUE_BYTES);
+            terse(json!({
+                "type": "conflict_lost",
+                "node": loss.node,
+                "lost_to": loss.winner_node,
+                "reason": excerpt(&loss.reason),
+                "redo": redo,
+                "next": "Your value does not stand. Read the one that does, and build on that.",
+            }))
+        }
+        News::Redo(redo) => {
+            json!({"type": "redo", "node": redo.node, "next": "Take it with mwa_next_work."})
+        }
+    }
+}

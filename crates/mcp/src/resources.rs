@@ -1,0 +1,117 @@
+//! The world as resources, and how a change to one is noticed.
+//!
+//! A host may read a resource without its model seeing it, so these reads do not count as shown.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mwa_client::Error;
+use mwa_protocol::{Code, Digest, GetSummary, Problem, Revision};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use rmcp::model::{Resource, ResourceTemplate};
+use serde_json::{Value as Json, json};
+
+use crate::connection::{Connection, Visit};
+
+pub(crate) const MEDIA_TYPE: &str = "application/json";
+const NODES: &str = "mwa://nodes";
+const CLAIMS: &str = "mwa://claims";
+const CONFLICTS: &str = "mwa://conflicts";
+const NODE: &str = "mwa://node/";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
+const LISTED_NODES: usize = 500;
+/// Notices do not tell of claims, staleness or an agent's own writes, and a read-only token has
+/// none. So a subscription asks for the world's revision this often.
+const POLL: Duration = Duration::from_millis(500);
+
+/// Without a world, only those that every world has.
+pub(crate) fn list(visit: Option<Visit<'_>>) -> Vec<Resource> {
+    let fixed = [
+        Resource::new(NODES, "nodes").with_description("The map, and which nodes are set"),
+        Resource::new(CLAIMS, "claims").with_description("Who has claimed what"),
+        Resource::new(CONFLICTS, "conflicts").with_description("The conflicts that wait"),
+    ];
+    let declared = visit.iter().flat_map(|visit| visit.map.declarations()).take(LISTED_NODES);
+    let nodes = declared.map(|node| {
+        let uri = format!("{NODE}{}", utf8_percent_encode(&node.base, ESCAPED));
+        Resource::new(uri, node.name.as_str()).with_description(&node.description)
+    });
+    fixed.into_iter().chain(nodes).map(|resource| resource.with_mime_type(MEDIA_TYPE)).collect()
+}
+
+pub(crate) fn template() -> ResourceTemplate {
+    ResourceTemplate::new(format!("{NODE}{{node}}"), "node")
+        .with_description("What stands on a node, or on each member of a family")
+        .with_mime_type(MEDIA_TYPE)
+}
+
+impl Visit<'_> {
+    pub(crate) async fn resource(&self, uri: &str) -> Result<Json, Error> {
+        Ok(match (uri, uri.strip_prefix(NODE)) {
+            (NODES, _) => self.list_nodes().await?.body,
+            (CLAIMS, _) => json!({"claims": self.claims().await?}),
+            (CONFLICTS, _) => self.conflicts(None).await?.body,
+            (_, Some(name)) => {
+                let name = percent_decode_str(name).decode_utf8_lossy().parse()?;
+                self.read(self.node(name)?).await?.body
+            }
+            _ => {
+                let detail =
+                    format!("the resources are {NODES}, {CLAIMS}, {CONFLICTS} and {NODE}NAME");
+                return Err(Problem::new(Code::NotFound, detail).into());
+            }
+        })
+    }
+}
+
+/// Some resources as they last were. One that could not be read changes when it can be.
+pub(crate) struct Watch {
+    digests: BTreeMap<String, Option<Digest>>,
+    revision: Option<Revision>,
+}
+
+impl Watch {
+    pub(crate) async fn start(connection: &Connection, client: &str, uris: Vec<String>) -> Self {
+        let digests = uris.into_iter().map(|uri| (uri, None)).collect();
+        let mut watch = Self { digests, revision: None };
+        if let Ok(visit) = connection.visit(client).await {
+            watch.compare(&visit).await;
+        }
+        watch
+    }
+
+    /// Waits, through any outage, until some of them have changed.
+    pub(crate) async fn changed(&mut self, connection: &Connection, client: &str) -> Vec<String> {
+        loop {
+            tokio::time::sleep(POLL).await;
+            let Ok(visit) = connection.visit(client).await else { continue };
+            while let Ok(summary) = visit.link().call(GetSummary {}).await {
+                if self.revision.replace(summary.revision) != Some(summary.revision) {
+                    let changed = self.compare(&visit).await;
+                    if !changed.is_empty() {
+                        return changed;
+                    }
+                    break;
+                }
+                tokio::time::sleep(POLL).await;
+            }
+        }
+    }
+
+    async fn compare(&mut self, visit: &Visit<'_>) -> Vec<String> {
+        let mut changed = Vec::new();
+        for (uri, last) in &mut self.digests {
+            let digest = match visit.resource(uri).await {
+                Ok(body) => Some(Digest::of(body.to_string().as_bytes())),
+                Err(error) if error.is_transient() => {
+                    self.revision = None;
+                    continue;
+                }
+                Err(_) => None,
+            };
+            if std::mem::replace(last, digest) != digest {
+                changed.push(uri.clone());
+            }
+        }
+        changed
+    }
+}
