@@ -26,6 +26,8 @@ pub(crate) struct Claims {
     held: Mutex<BTreeMap<NodeName, Held>>,
     /// Those that ended against the connection's will, until the model has been told.
     lost: Mutex<BTreeMap<NodeName, Revision>>,
+    /// Held while claiming, so that a call that fails gives back only what it took itself.
+    pub turn: tokio::sync::Mutex<()>,
 }
 
 impl Claims {

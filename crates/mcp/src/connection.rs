@@ -87,7 +87,9 @@ impl Connection {
         let mut state = self.state.lock().await;
         if let Some(seat) = state.seat.take() {
             match self.enter(seat, &mut state).await {
-                Err(error) if error.code() == Some(Code::UnknownWorld) => self.start_afresh().await,
+                Err(error) if error.code() == Some(Code::UnknownWorld) => {
+                    self.start_afresh(&mut *self.cursor.lock().await);
+                }
                 Err(_) => {}
                 visit => return visit,
             }
@@ -95,7 +97,7 @@ impl Connection {
         let seat = Arc::new(self.find_seat(client).await?);
         let old = self.seat.lock().replace(seat.clone());
         if old.is_some_and(|old| old.link.world() != seat.link.world()) {
-            self.start_afresh().await;
+            self.start_afresh(&mut *self.cursor.lock().await);
         }
         self.enter(seat, &mut state).await
     }
@@ -130,11 +132,11 @@ impl Connection {
             let watches = map.declarations().iter().map(|node| node.name.clone()).collect();
             let request =
                 Register { agent, watches, produces: seat.produces.clone(), resend: false };
+            let mut cursor = self.cursor.lock().await;
             let registered = seat.link.call(request).await?;
             if std::mem::replace(&mut state.revision, registered.revision) > registered.revision {
-                self.start_afresh().await;
+                self.start_afresh(&mut cursor);
             }
-            let mut cursor = self.cursor.lock().await;
             *cursor = Some(cursor.unwrap_or(u64::MAX).min(registered.seq));
         }
         state.seat = Some(seat.clone());
@@ -142,9 +144,9 @@ impl Connection {
     }
 
     /// The world is another one, or was made anew, so its revisions mean something else.
-    async fn start_afresh(&self) {
+    fn start_afresh(&self, cursor: &mut Option<u64>) {
         *self.memory.lock() = Memory::default();
-        *self.cursor.lock().await = None;
+        *cursor = None;
     }
 
     /// Renews the claims until `end`, and then leaves the world.

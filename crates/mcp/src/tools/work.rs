@@ -40,12 +40,15 @@ impl Visit<'_> {
         nodes.dedup();
         let (claims, deadline) =
             (&self.connection.claims, Instant::now() + Duration::from_millis(wait_ms));
-        let new: Vec<_> = nodes.iter().filter(|node| claims.get(node).is_none()).cloned().collect();
         loop {
+            let turn = claims.turn.lock().await;
+            let new: Vec<_> =
+                nodes.iter().filter(|node| claims.get(node).is_none()).cloned().collect();
             let obstacle = self.acquire(&nodes).await;
             if !matches!(obstacle, Ok(None)) {
                 claims.release(self.link(), &new).await;
             }
+            drop(turn);
             let Some((node, claim)) = obstacle? else { break };
             while self.claim_on(&node).await?.is_some() {
                 if Instant::now() >= deadline {
