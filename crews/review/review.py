@@ -80,8 +80,6 @@ def json_faults(paths):
 def produce(node, inputs):
     if node in PATTERNS:
         return survey(inputs["repository"], PATTERNS[node])
-    if node == "report":
-        return sorted(fault for faults in inputs.values() for fault in faults)
     (files,) = inputs.values()
     os.chdir(files["folder"])
     checkers = {each.__name__: each for each in (hygiene, python_faults, shell_faults, json_faults)}

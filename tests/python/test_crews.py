@@ -399,10 +399,11 @@ def test_the_review_crew_finds_real_faults_and_redoes_only_what_changed(crew):
         (project / name).write_text(text)
     for command in (["init", "-q"], ["add", "."]):
         subprocess.run(["git", *command], cwd=project, check=True)
-    assert [fault.split(":")[0] for fault in values(crew.run("project"))[0]] == list(files)
+    found = [fault.split(":")[0] for (fault,) in values(crew.run("project"))]
+    assert found == ["d.txt", "a.py", "b.sh", "c.json"]
     (project / "a.py").write_text("pass")
     result = crew.run("project")
-    assert [fault.split(":")[0] for fault in values(result)[0]] == list(files)[1:]
+    assert [len(faults) for faults in values(result)] == [1, 0, 1, 1]
     assert [each["name"] for each in result["members"] if not each["attempts"]] == ["bash", "json"]
 
 

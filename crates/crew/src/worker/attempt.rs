@@ -4,10 +4,12 @@ use std::{collections::BTreeMap, time::Instant};
 
 use mwa_client::Lease;
 use mwa_llm::{Models, Prompt, Reply, Schema, Totals};
-use mwa_protocol::{GetFact, GetWorld, NodeName, Resume, Value, Work, Write, limits, parse_json};
+use mwa_protocol::{
+    GetFact, GetWorld, IssuedToken, NodeName, Resume, Value, Work, Write, limits, parse_json,
+};
 use serde_json::json;
 
-use super::{Miss, Pass, Worker, ended, process::Process};
+use super::{Miss, Worker, ended, process::Process};
 use crate::{
     Error,
     file::{Executable, Kind},
@@ -18,16 +20,17 @@ use crate::{
 impl Worker<'_> {
     pub(super) async fn answer(
         &mut self,
-        pass: &Pass,
+        issued: &IssuedToken,
         work: Work,
     ) -> Result<Result<(), Miss>, Error> {
-        let lease = pass.world.keep(work.claim.clone(), TERM);
+        let world = &self.stage.run.world;
+        let lease = world.keep(work.claim.clone(), TERM);
         let (agent, node) = (self.entry.name.clone(), work.redo.node.clone());
-        let inputs = self.inputs(pass, &work).await?;
+        let inputs = self.inputs(&work).await?;
         let began = Instant::now();
         let made = match &self.member.kind {
             Kind::Command(executable) | Kind::Program(executable) => {
-                self.run_command(pass, executable, &node, &inputs, &lease).await?
+                self.run_command(issued, executable, &node, &inputs, &lease).await?
             }
             Kind::Prompt { text, models } => {
                 let (made, cost_usd) = tokio::select! {
@@ -43,7 +46,7 @@ impl Worker<'_> {
         // An answer releases the claim, and so does whatever step follows a miss.
         lease.forget();
         if lost {
-            pass.world.call(Resume { agent, node }).await?;
+            world.call(Resume { agent, node }).await?;
             return Ok(Err(Miss::Failed("its claim was lost".to_owned())));
         }
         let value = match made {
@@ -54,7 +57,7 @@ impl Worker<'_> {
         let recipe = NodeName::member(ledger::RECIPE, &self.member.skill)?;
         based_on.insert(recipe.clone(), self.stage.recipes[&recipe]);
         let write = Write { based_on: Some(based_on), claim, ..Write::new(agent, node, value) };
-        match pass.world.call(Write { wait_ms: Some(0), ..write }).await {
+        match world.call(Write { wait_ms: Some(0), ..write }).await {
             Ok(_) => Ok(Ok(())),
             Err(refusal) if refusal.code().is_some() && !refusal.is_transient() => {
                 Ok(Err(Miss::Failed(format!("its answer was refused: {refusal}"))))
@@ -64,7 +67,8 @@ impl Worker<'_> {
     }
 
     /// A member is told only what its answer is recorded to rest on.
-    async fn inputs(&self, pass: &Pass, work: &Work) -> Result<serde_json::Value, Error> {
+    async fn inputs(&self, work: &Work) -> Result<serde_json::Value, Error> {
+        let world = &self.stage.run.world;
         let Some(map) = &self.stage.run.crew.map else {
             return Ok(json!({"task": work.redo.inputs.get(ledger::TASK)}));
         };
@@ -73,10 +77,10 @@ impl Worker<'_> {
             let Ok((id, key)) = map.select(&name) else { continue };
             if map.declaration(id).family && key.is_none() {
                 let family = GetWorld { family: Some(name), at, ..GetWorld::default() };
-                let facts = pass.world.all(family).await?.facts;
+                let facts = world.all(family).await?.facts;
                 inputs.extend(facts.into_iter().map(|(node, fact)| (node, fact.value)));
             } else {
-                let reading = pass.world.call(GetFact { node: name, at, valid_at: None }).await?;
+                let reading = world.call(GetFact { node: name, at, valid_at: None }).await?;
                 inputs.extend(reading.fact.map(|fact| (reading.node, fact.value)));
             }
         }
@@ -97,13 +101,13 @@ impl Worker<'_> {
 
     async fn run_command(
         &self,
-        pass: &Pass,
+        issued: &IssuedToken,
         executable: &Executable,
         node: &NodeName,
         inputs: &serde_json::Value,
         lease: &Lease,
     ) -> Result<Result<Value, Miss>, Error> {
-        let mut process = match Process::start(self, pass, executable, node) {
+        let mut process = match Process::start(self, issued, executable, node).await {
             Ok(process) => process,
             Err(miss) => return Ok(Err(miss)),
         };

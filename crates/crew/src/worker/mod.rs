@@ -7,7 +7,7 @@ mod program;
 
 use std::time::{Duration, Instant};
 
-use mwa_client::{Client, Method, World};
+use mwa_client::Method;
 use mwa_protocol::{AgentName, Cause, IssueToken, IssuedToken, NextWork, Waiting, Work};
 use tokio::sync::watch;
 
@@ -36,12 +36,6 @@ pub struct Worker<'a> {
     failures_in_a_row: u32,
 }
 
-/// A worker's own token, and the world as that token reaches it.
-struct Pass {
-    issued: IssuedToken,
-    world: World,
-}
-
 /// Why an attempt gave no answer.
 enum Miss {
     Failed(String),
@@ -67,15 +61,15 @@ impl<'a> Worker<'a> {
             (self.stage.run.observer)(&self.entry);
             return Ok(self.entry);
         }
-        let pass = issue_pass(self.stage, self.entry.name.clone());
-        let (pass, ()) = tokio::try_join!(pass, self.advance(Step::Start))?;
+        let issued = issue_token(self.stage, self.entry.name.clone());
+        let (issued, ()) = tokio::try_join!(issued, self.advance(Step::Start))?;
         let mut work = None;
         loop {
             let step = match self.entry.state {
-                State::Idle => self.await_work(&pass, &mut work).await?,
-                State::Running => self.attempt(&pass, work.take()).await?,
+                State::Idle => self.await_work(&mut work).await?,
+                State::Running => self.attempt(&issued, work.take()).await?,
                 State::Restarting => self.back_off().await,
-                State::Stopping | State::Isolating => self.clean_up(&pass).await?,
+                State::Stopping | State::Isolating => self.clean_up(&issued).await?,
                 State::Stopped | State::Quarantined | State::Illegal => return Ok(self.entry),
             };
             self.advance(step).await?;
@@ -89,7 +83,7 @@ impl<'a> Worker<'a> {
         self.entry.save(&self.stage.run.world).await
     }
 
-    async fn await_work(&mut self, pass: &Pass, work: &mut Option<Work>) -> Result<Step, Error> {
+    async fn await_work(&mut self, work: &mut Option<Work>) -> Result<Step, Error> {
         while self.stage.ending.borrow().is_none() {
             let agent = self.entry.name.clone();
             let nodes: Vec<_> = (self.waiting.borrow_and_update().iter())
@@ -103,7 +97,7 @@ impl<'a> Worker<'a> {
                 }
                 let id = Some(format!("{}-{}", self.stage.id, self.entry.counts.attempts));
                 let request = NextWork { agent, nodes, ttl_ms: Some(TERM_MS), id, wait_ms: None };
-                *work = pass.world.call(request).await?.work;
+                *work = self.stage.run.world.call(request).await?.work;
                 if let Some(work) = work {
                     self.entry.node = Some(work.redo.node.clone());
                     return Ok(Step::Take);
@@ -117,10 +111,10 @@ impl<'a> Worker<'a> {
         Ok(Step::Stop)
     }
 
-    async fn attempt(&mut self, pass: &Pass, work: Option<Work>) -> Result<Step, Error> {
+    async fn attempt(&mut self, issued: &IssuedToken, work: Option<Work>) -> Result<Step, Error> {
         let outcome = match (work, &self.member.kind) {
-            (Some(work), _) => self.answer(pass, work).await?,
-            (None, Kind::Program(executable)) => self.serve(pass, executable).await?,
+            (Some(work), _) => self.answer(issued, work).await?,
+            (None, Kind::Program(executable)) => self.serve(issued, executable).await?,
             (None, _) => Err(Miss::Stopped),
         };
         Ok(match outcome {
@@ -152,10 +146,12 @@ impl<'a> Worker<'a> {
         }
     }
 
-    async fn clean_up(&self, pass: &Pass) -> Result<Step, Error> {
+    async fn clean_up(&self, issued: &IssuedToken) -> Result<Step, Error> {
         let (world, name) = (&self.stage.run.world, &self.entry.name);
-        recovery::revoke(world, &pass.issued.view.id).await?;
-        recovery::release_claims(world, name).await?;
+        tokio::try_join!(
+            recovery::revoke(world, &issued.view.id),
+            recovery::release_claims(world, name),
+        )?;
         if self.entry.state == State::Isolating {
             // What gathers from its nodes goes ahead once nobody is expected to produce them.
             setup::register(world, name.clone(), &[]).await?;
@@ -174,13 +170,11 @@ async fn ended(stage: &Stage<'_>) -> Option<Ending> {
     *stage.ending.subscribe().wait_for(Option::is_some).await.ok()?
 }
 
-async fn issue_pass(stage: &Stage<'_>, agent: AgentName) -> Result<Pass, Error> {
+async fn issue_token(stage: &Stage<'_>, agent: AgentName) -> Result<IssuedToken, Error> {
     let (admin, world) = (stage.run.world.client(), stage.run.world.name().clone());
     let ttl_ms = Some((stage.run.crew.time_budget + TOKEN_MARGIN).as_millis() as u64);
     let request = IssueToken { world: world.clone(), agent: Some(agent), read_only: false, ttl_ms };
-    let issued: IssuedToken =
-        admin.send(admin.route(Method::POST, "/v1/tokens").json(&request)).await?;
-    Ok(Pass { world: Client::new(admin.url(), &issued.token)?.world(world), issued })
+    Ok(admin.send(admin.route(Method::POST, "/v1/tokens").json(&request)).await?)
 }
 
 #[cfg(test)]

@@ -2,14 +2,14 @@
 
 use std::{io, process::Stdio, time::Duration};
 
-use mwa_protocol::NodeName;
+use mwa_protocol::{IssuedToken, NodeName};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, ChildStderr, ChildStdin},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Miss, Pass, Worker};
+use super::{Miss, Worker};
 use crate::{
     Error,
     file::{Executable, Kind},
@@ -34,30 +34,33 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn start(
-        worker: &Worker,
-        pass: &Pass,
+    pub(super) async fn start(
+        worker: &Worker<'_>,
+        issued: &IssuedToken,
         executable: &Executable,
         node: &NodeName,
     ) -> Result<Self, Miss> {
         let (stage, name) = (worker.stage, &worker.entry.name);
         let answers_on_stdout = matches!(worker.member.kind, Kind::Command(_));
-        let mut keeper = (stage.run.helpers.keeper(executable, &stage.scratch(name)))
-            .env("MWA_URL", pass.world.client().url())
-            .env("MWA_TOKEN", &pass.issued.token)
-            .env("MWA_WORLD", pass.world.name().as_str())
+        let mut command = stage.run.helpers.keeper(executable, &stage.scratch(name));
+        command
+            .env("MWA_URL", stage.run.world.client().url())
+            .env("MWA_TOKEN", &issued.token)
+            .env("MWA_WORLD", stage.run.world.name().as_str())
             .env("MWA_AGENT", name.as_str())
             .env("MWA_NODE", node.as_str())
             .env("MWA_CALLER_FOLDER", std::env::current_dir().unwrap_or_default())
-            .stdout(if answers_on_stdout { Stdio::piped() } else { Stdio::null() })
-            .spawn()
+            .stdout(if answers_on_stdout { Stdio::piped() } else { Stdio::null() });
+        // Starting a process blocks, and all workers share one task.
+        let mut keeper = (tokio::task::spawn_blocking(move || command.spawn()).await)
+            .unwrap_or_else(|error| Err(error.into()))
             .map_err(|error| Miss::Failed(format!("it could not be started: {error}")))?;
         let tail = tokio::spawn(tail(keeper.stderr.take().expect("piped")));
         Ok(Self {
             lifeline: keeper.stdin.take().expect("piped"),
             keeper,
             tail: AbortOnDropHandle::new(tail),
-            secrets: [&executable.secrets[..], std::slice::from_ref(&pass.issued.token)].concat(),
+            secrets: [&executable.secrets[..], std::slice::from_ref(&issued.token)].concat(),
         })
     }
 

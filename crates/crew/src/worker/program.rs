@@ -2,24 +2,25 @@
 
 use std::{collections::BTreeSet, time::Instant};
 
-use mwa_protocol::NodeName;
+use mwa_protocol::{IssuedToken, NodeName};
 use serde_json::json;
 
-use super::{Miss, Pass, Worker, ended, process::Process};
+use super::{Miss, Worker, ended, process::Process};
 use crate::{Ending, Error, file::Executable, run::is_work};
 
 impl Worker<'_> {
     /// It has done well if it is still running when the work is done.
     pub(super) async fn serve(
         &mut self,
-        pass: &Pass,
+        issued: &IssuedToken,
         executable: &Executable,
     ) -> Result<Result<(), Miss>, Error> {
         let began = Instant::now();
-        let mut process = match Process::start(self, pass, executable, &self.member.produces[0]) {
-            Ok(process) => process,
-            Err(miss) => return Ok(Err(miss)),
-        };
+        let mut process =
+            match Process::start(self, issued, executable, &self.member.produces[0]).await {
+                Ok(process) => process,
+                Err(miss) => return Ok(Err(miss)),
+            };
         let input = json!({});
         let outcome = tokio::select! {
             exit = process.converse(&input) => {
