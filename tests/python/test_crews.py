@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from mcp_clients import over_stdio
 from servers import MWA, ROOT, clean_environment, until
 
 PRELUDE = """\
@@ -412,3 +413,24 @@ def test_the_automaton_is_verified_and_the_benchmark_runs(crew):
     assert "running --> restarting: crash" in crew.mwa("crew", "automaton", "--mermaid")
     (run,) = json.loads(crew.mwa("bench", "crew", "--runs", "1", "--json"))["runs"]
     assert run["wall_ms"] >= run["slowest_ms"] >= 1000
+
+
+async def test_an_mcp_host_runs_only_the_crews_that_the_operator_named(crew):
+    crew.member("a", "answer([inputs['task'], 'x' * 50_000])")
+    (crew.folder / "crew.toml").write_text(crew.text)
+    (crew.folder / "other.toml").write_text(crew.text)
+    async with over_stdio(crew.environment, cwd=crew.folder) as host:
+        assert "orchestrate" not in [tool.name for tool in (await host.client.list_tools()).tools]
+    async with over_stdio(crew.environment, "--crew", "crew.toml", cwd=crew.folder) as host:
+
+        async def call(tool, **arguments):
+            return json.loads((await host.client.call_tool(tool, arguments)).content[0].text)
+
+        (described,) = (await call("describe_crews"))["crews"]
+        assert (described["name"], described["members"][0]["skill"]) == ("crew", "a")
+        assert "describe_crews" in (await call("orchestrate", task="x", crew="other.toml"))["error"]
+        assert "empty" in (await call("orchestrate", task=""))["error"]
+        while (result := await call("orchestrate", task="look")).get("running"):
+            pass
+        assert result["findings"][0] == {"value": "look", "members": ["a"]}
+        assert "value_start" in result["findings"][1] and result["audit"]["passed"]

@@ -21,6 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     connection::Connection,
+    crews::{Crews, Offer},
     resources::{self, Watch},
     tools::{self, CATALOGUE, in_time},
 };
@@ -34,6 +35,7 @@ type Page = Option<PaginatedRequestParams>;
 
 pub(crate) struct Handler {
     connection: Arc<Connection>,
+    crews: Crews,
     newest_version: ProtocolVersion,
     requests: Arc<Semaphore>,
     subscriptions: Arc<Semaphore>,
@@ -44,11 +46,16 @@ impl Handler {
     pub(crate) fn new(connection: Arc<Connection>, newest_version: ProtocolVersion) -> Self {
         Self {
             connection,
+            crews: Crews::default(),
             newest_version,
             requests: Arc::new(Semaphore::new(REQUESTS)),
             subscriptions: Arc::new(Semaphore::new(SUBSCRIPTIONS)),
             watchers: Mutex::default(),
         }
+    }
+
+    pub(crate) fn with_crews(self, offers: Vec<Offer>) -> Self {
+        Self { crews: Crews::new(offers), ..self }
     }
 
     fn admit_request(&self) -> Result<OwnedSemaphorePermit, Error> {
@@ -90,7 +97,7 @@ impl ServerHandler for Handler {
     }
 
     async fn list_tools(&self, _: Page, _: Context) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(CATALOGUE.clone()))
+        Ok(ListToolsResult::with_all_items([&CATALOGUE[..], self.crews.tools()].concat()))
     }
 
     async fn call_tool(
@@ -98,6 +105,10 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
+        if self.crews.tools().iter().any(|tool| tool.name == request.name) {
+            let arguments = request.arguments.unwrap_or_default();
+            return Ok(self.crews.call(&request.name, arguments).await.into());
+        }
         let unknown =
             || ErrorData::invalid_params(format!("no tool is named {}", request.name), None);
         let tool = CATALOGUE.iter().find(|tool| tool.name == request.name).ok_or_else(unknown)?;

@@ -7,6 +7,7 @@ mod budget;
 mod claims;
 mod coerce;
 mod connection;
+mod crews;
 mod handler;
 mod host;
 mod http;
@@ -18,6 +19,7 @@ mod resources;
 mod stdio;
 mod tools;
 
+pub use crews::Offer;
 pub use host::Host;
 pub use http::Endpoint;
 pub use link::FindWorld;

@@ -26,6 +26,9 @@ pub struct Args {
     /// The project's folder, for a host that starts this command elsewhere
     #[arg(long, value_name = "DIR")]
     project: Option<PathBuf>,
+    /// A crew file that the host may run with `orchestrate`. Repeat it for each
+    #[arg(long, value_name = "FILE")]
+    crew: Vec<PathBuf>,
 }
 
 pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
@@ -35,9 +38,10 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     }
     let is_user = args.agent.as_ref().is_some_and(AgentName::is_user);
     let credential = if is_user { Credential::Admin } else { Credential::Agent };
+    let crews = super::crew::offers(&args.crew, shared)?;
     let shared = shared.clone();
     let find = Box::new(move || find_world(shared.clone(), credential).boxed());
-    mwa_mcp::serve_stdio(find, args.agent).await?;
+    mwa_mcp::serve_stdio(find, args.agent, crews).await?;
     Ok(Exit::Success)
 }
 

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Hosts give up after 30 seconds. A call and its news end within 25.
-const LONGEST_WAIT: Duration = Duration::from_secs(20);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const CALL_TIME: Duration = Duration::from_secs(22);
 const NEWS_TIME: Duration = Duration::from_secs(2);
 

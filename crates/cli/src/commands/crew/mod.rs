@@ -5,6 +5,7 @@ mod guard;
 mod init;
 mod keep;
 mod live;
+mod offer;
 mod release;
 mod run;
 
@@ -15,6 +16,7 @@ use mwa_client::{Project, World};
 use mwa_crew::{Crew, Helpers};
 use mwa_protocol::{Code, Identity, Problem};
 
+pub use self::offer::offers;
 use crate::{exit::Exit, options::Shared};
 
 /// Rides out a restart of the server in the middle of a run.
