@@ -9,8 +9,10 @@ use super::scratch::unless_interrupted;
 use crate::{commands::crew, exit::Exit, options::Shared, output};
 
 const TARGET: f64 = 1.2;
+/// What a member takes by itself. An attempt's own time would count some overhead as work.
+const WAIT_MS: f64 = 1000.0;
 
-/// Time a crew whose members each wait one second, against its slowest member
+/// Time a crew whose members each wait one second, against that second
 ///
 /// Each run has a new world. Its time covers all from creating that world to reading the audit's log.
 #[derive(clap::Args)]
@@ -50,7 +52,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         deletion?;
         ensure!(report.audit.passed && report.findings.len() == args.members, "a run went wrong");
         let (wall_ms, slowest_ms) = (report.audit.wall_ms, report.audit.slowest_ms);
-        runs.push((wall_ms, slowest_ms, wall_ms as f64 / slowest_ms as f64));
+        runs.push((wall_ms, slowest_ms, wall_ms as f64 / WAIT_MS));
     }
     let ratios = runs.iter().map(|&(.., ratio)| ratio).sorted_by(f64::total_cmp).collect_vec();
     let median = ratios[ratios.len() / 2];
@@ -63,7 +65,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         let rows = runs.iter().map(|(wall_ms, slowest_ms, ratio)| {
             [format!("{wall_ms} ms"), format!("{slowest_ms} ms"), format!("{ratio:.2}")]
         });
-        output::table(["Whole run", "Slowest member", "Ratio"], rows)?;
+        output::table(["Whole run", "Slowest attempt", "Run / 1 s"], rows)?;
         let verdict = if median <= TARGET { "met" } else { "missed" };
         output::line(format!("The median is {median:.2}; the target of {TARGET} is {verdict}."))?;
     }
