@@ -153,7 +153,7 @@ mod tests {
 
         let decided = count(&outcomes, |item| item.contested && !item.escalated);
         let wrong = count(&outcomes, |item| item.contested && !item.escalated && !item.right);
-        assert!(decided > 100 && wrong * 100 < decided * 15, "{wrong} of {decided}");
+        assert!(decided > outcomes.len() / 3 && wrong * 100 < decided * 15, "{wrong} of {decided}");
     }
 
     #[test]
