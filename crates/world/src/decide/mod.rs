@@ -3,12 +3,15 @@
 mod claim;
 mod constraint;
 mod draft;
+mod episode;
 mod follow_up;
 mod ladder;
 mod map;
+mod objection;
 mod redo;
 mod register;
 mod retract;
+mod strategy;
 mod transact;
 mod verdict;
 mod withdraw;

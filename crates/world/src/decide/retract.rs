@@ -4,11 +4,7 @@
 use mwa_map::Strategy;
 use mwa_protocol::{Problem, Retract, RetractStep, Rule, event::Written};
 
-use super::{
-    Rules,
-    draft::Draft,
-    write::{Course, overtaken},
-};
+use super::{Rules, draft::Draft, objection::overtaken, write::Course};
 use crate::Store;
 
 impl<S: Store> Rules<'_, S> {

@@ -12,7 +12,8 @@ use super::{
     Rules,
     constraint::Proposal,
     draft::{Draft, Refusal},
-    write::{Course, overtaken},
+    objection::overtaken,
+    write::Course,
 };
 use crate::Store;
 

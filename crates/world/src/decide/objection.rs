@@ -1,0 +1,122 @@
+//! The reasons for which a well-formed write or retraction is rejected.
+
+use mwa_protocol::{NodeName, Rule};
+
+use super::{
+    Rules,
+    draft::{Draft, Refusal},
+};
+use crate::{
+    Store,
+    state::{Cycles, Slot, SlotId},
+};
+
+impl<S: Store> Rules<'_, S> {
+    pub(super) fn meets_claim(&self, draft: &Draft<'_>) -> Option<Refusal> {
+        let node = &draft.node;
+        let held = draft.slot.and_then(|(_, slot)| self.world.claim_on(slot));
+        let reason = match (held, draft.claim) {
+            (Some(claim), _) if claim.agent != *draft.agent => format!(
+                "{} holds the claim on {node} (token {}) until {}; wait for it, or have it released",
+                claim.agent, claim.token, claim.expires_at
+            ),
+            (held, Some(token)) if held.is_none_or(|claim| claim.token != token) => {
+                format!("claim {token} on {node} has ended; claim the node again and read it anew")
+            }
+            _ => return None,
+        };
+        Some(Refusal::new(Rule::Claim, reason))
+    }
+
+    pub(super) fn outdated(&self, draft: &Draft<'_>, slot: &Slot) -> Option<Refusal> {
+        let mut changed = draft.changed_inputs();
+        if slot.is_set() && !slot.is_stale() && !changed.is_empty() {
+            let reason = format!(
+                "this rests on {}, which changed after it was read, and the standing {} is up to \
+                 date; read again",
+                listed(&changed),
+                draft.node
+            );
+            changed.extend(draft.is_overtaken().then(|| draft.node.clone()));
+            return Some(Refusal { rule: Rule::Outdated, reason, changed });
+        }
+        let replacer = match &slot.last_change {
+            Some(retraction) if !slot.is_set() => self.world.map.authority(&retraction.agent),
+            _ => self.world.authority_on(slot),
+        };
+        let overruled = draft.is_overtaken() && replacer > self.world.map.authority(draft.agent);
+        overruled.then(|| overtaken(draft, slot))
+    }
+
+    pub(super) fn barred(&self, draft: &Draft<'_>, slot: &Slot) -> Option<Refusal> {
+        if draft.agent.is_user() {
+            return None;
+        }
+        let value = draft.value.digest();
+        let unchanged = |inputs: &[_]| !inputs.iter().any(|basis| self.world.has_changed(basis));
+        let mut bars = slot.bars.iter().filter(|bar| bar.value == value && bar.by != *draft.agent);
+        let mut defeats =
+            slot.beaten.iter().filter(|old| old.value == value && old.losers.contains(draft.agent));
+        let reason = if let Some(bar) = bars.find(|bar| unchanged(&bar.inputs)) {
+            format!(
+                "{} retracted this value, and its inputs have not changed: {}",
+                bar.by, bar.reason
+            )
+        } else {
+            let old = defeats.find(|old| unchanged(&old.inputs))?;
+            format!(
+                "this value lost conflict {}, and its inputs have not changed: {}",
+                old.conflict, old.reason
+            )
+        };
+        Some(Refusal::new(Rule::Barred, reason))
+    }
+
+    /// A fact that is a rival in a conflict on another node may be given up by its supporters. For
+    /// others, changing it would void that conflict and so get round its verdict.
+    pub(super) fn rival_elsewhere(&self, draft: &Draft<'_>, slot: &Slot) -> Option<Refusal> {
+        let world = self.world;
+        slot.position().filter(|fact| !fact.backers.contains_key(draft.agent))?;
+        let mut disputes =
+            slot.clashes_in.iter().filter_map(|conflict| world.disputes.get(conflict));
+        let dispute = disputes.find(|dispute| world.binds(dispute, draft.agent))?;
+        let reason = format!(
+            "{} is a rival in conflict {} on {}; change it after the verdict",
+            draft.node, dispute.id, world[dispute.slot].name
+        );
+        Some(Refusal::new(Rule::Conflict, reason))
+    }
+
+    /// Agents that wake each other by watching need no `redo`, so only this stops their ring.
+    pub(super) fn out_of_laps(&self, draft: &Draft<'_>, id: SlotId) -> Option<Refusal> {
+        let (world, mut cycles) = (self.world, Cycles::default());
+        let stopped = !draft.agent.is_user()
+            && world.is_registered(draft.agent)
+            && world.is_out_of_laps(id, &mut cycles)
+            && world.wants_work(id, cycles.of(world, id).as_deref());
+        stopped.then(|| Refusal::new(Rule::LapBudget, world.lap_report(id, &mut cycles)))
+    }
+}
+
+pub(super) fn overtaken(draft: &Draft<'_>, slot: &Slot) -> Refusal {
+    let node = &draft.node;
+    let reason = match &slot.last_change {
+        Some(change) => {
+            let verb = if slot.is_set() { "set" } else { "retracted" };
+            let why = change.reason.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
+            format!(
+                "{} {verb} {node} at revision {}, after it was read{why}; read it again",
+                change.agent, change.revision
+            )
+        }
+        None => format!("{node} is unset; read it again"),
+    };
+    let changed = std::iter::once(node.clone()).chain(draft.changed_inputs()).collect();
+    Refusal { rule: Rule::Outdated, reason, changed }
+}
+
+fn listed(nodes: &[NodeName]) -> String {
+    let more = nodes.len().checked_sub(5).filter(|&more| more > 0);
+    let tail = more.map_or(String::new(), |more| format!(" and {more} more"));
+    itertools::join(nodes.iter().take(5), ", ") + &tail
+}
