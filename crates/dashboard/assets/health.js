@@ -65,7 +65,10 @@ function graph(status) {
 function browserLink(world, { neo4j_http_url, neo4j_url }) {
   if (!neo4j_http_url) return null;
   const query = `MATCH path = (:Fact {world: '${world.name}'})-[:OF]->(:Node) RETURN path LIMIT 300`;
-  const href = `${neo4j_http_url}/browser/?dbms=${encodeURIComponent(neo4j_url ?? "")}&cmd=edit&arg=${encodeURIComponent(query)}`;
+  // In a container the server reaches Neo4j by a name that this browser can't; Browser then asks.
+  const isShared = neo4j_url?.includes(`//${new URL(neo4j_http_url).hostname}:`);
+  const server = isShared ? `dbms=${encodeURIComponent(neo4j_url)}&` : "";
+  const href = `${neo4j_http_url}/browser/?${server}cmd=edit&arg=${encodeURIComponent(query)}`;
   const link = h("a", { href, target: "_blank", rel: "noreferrer" }, "Open in Neo4j Browser");
   return h("p", link, h("span.faint", "; ", h("code", "mwa connection"), " prints its password."));
 }
