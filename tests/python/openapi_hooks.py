@@ -25,3 +25,6 @@ def make_real(fields, world):
         fields["node"] = NODES[len(node) % len(NODES)]
     if re.fullmatch(r"\+?\d{1,20}", str(fields.get("wait_ms"))):
         fields["wait_ms"] = type(fields["wait_ms"])(0)
+
+
+schemathesis.serializer.alias("application/x-ndjson", "text/plain")

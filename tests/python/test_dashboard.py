@@ -119,8 +119,11 @@ async def test_it_guides_a_newcomer_and_outlasts_a_restart(page, private_server)
     world = private_server.create_world()
     await expect(page.get_by_text("Nothing is written yet")).to_be_visible()
 
+    # The server is back so soon that the page might never notice, so the outage is drawn out.
+    await page.route("**/v1/**", lambda route: route.abort())
     private_server.crash()
     await expect(page.get_by_text("does not answer")).to_be_visible()
+    await page.unroute("**/v1/**")
     await expect(page.get_by_text("does not answer")).to_be_hidden()
     write(private_server, world, "user", "user_intent", "back again")
     await expect(card(page, "user_intent")).to_contain_text("back again")
