@@ -7,6 +7,8 @@ import pytest
 from playwright.async_api import async_playwright, expect
 from servers import DEADLINE_S
 
+from mwa import WorldAgent
+
 MARKUP = "<img src=x onerror=document.title='hit'>"
 expect.set_options(timeout=DEADLINE_S * 1000)
 
@@ -138,3 +140,14 @@ async def test_both_themes_can_be_chosen(page, server):
     await page.get_by_label("Switch between light and dark").click()
     await page.reload()
     assert await page.evaluate(background) != light
+
+
+async def test_an_sdk_agent_shows_as_connected_with_its_work(page, server):
+    world = server.create_world()
+    agent = WorldAgent("poet", world=world, mwa_url=server.url, token=server.token)
+    agent.produces("user_intent")(lambda: "a rhyme")
+    async with agent:
+        await enter(page, server, world)
+        await page.get_by_role("link", name="Agents").click()
+        await expect(page.get_by_role("row", name="poet")).to_contain_text("connected")
+        await expect(page.locator(".lane")).to_contain_text("user_intent")

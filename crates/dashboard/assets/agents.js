@@ -71,7 +71,7 @@ async function readCrew(world) {
 
 function roster(agents) {
   const presence = ({ seats, seq }) => {
-    if (seats.length === 0) return badge("away", "no open stream");
+    if (seats.length === 0) return badge("away", "not seen");
     const behind = seq - Math.min(...seats.map((seat) => seat.sent));
     return behind > 0 ? badge("behind", `${behind} behind`) : badge("connected");
   };

@@ -4,6 +4,8 @@ import { h } from "./dom.js";
 import { clock, look } from "./parts.js";
 
 const LANES = 40;
+/** What a crew writes about itself is not its members' work. */
+const BOOKKEEPING = /^crew_(member|recipe|run|task)\b/;
 
 /** Work runs from its claim, or else from its redo, to its answer. Other writes take no time. */
 function spans(events, now) {
@@ -37,7 +39,7 @@ function spans(events, now) {
 }
 
 export function timeline(events) {
-  const all = spans(events, Date.now()).filter(({ node }) => !node.startsWith("crew_"));
+  const all = spans(events, Date.now()).filter(({ node }) => !BOOKKEEPING.test(node));
   if (all.length === 0) return h("p.faint", "Work appears here as agents write.");
   const first = all.reduce((least, span) => Math.min(least, span.from), Infinity);
   const last = all.reduce((most, span) => Math.max(most, span.to), first + 1);

@@ -92,4 +92,6 @@ pub struct Subscriber {
 pub enum Transport {
     WebSocket,
     Sse,
+    /// A request for notices that is waiting.
+    Poll,
 }

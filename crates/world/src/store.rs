@@ -21,7 +21,7 @@ pub trait Store {
         limit: usize,
     ) -> Result<Vec<Row>, Problem>;
 
-    /// Stores all of the rows or none.
+    /// Stores all of the rows or none. They come in the order of their keys.
     fn put(&mut self, rows: Vec<Row>) -> Result<(), Problem>;
 }
 

@@ -1,6 +1,6 @@
 //! One log's rows and snapshot, with what is needed to tell whether they can be trusted.
 
-use std::{fs, io, path::PathBuf, sync::Arc};
+use std::{fs, io, path::PathBuf, sync::Arc, thread};
 
 use mwa_protocol::Problem;
 use mwa_world::{INDEX_VERSION, Row, Store};
@@ -13,6 +13,8 @@ use super::Generation;
 const HEAD: u8 = 0;
 const ROW: u8 = 1;
 const REMOVALS_AT_ONCE: usize = 10_000;
+/// This many rows take long enough to be worth a thread.
+const ROWS_FOR_A_THREAD: usize = 128;
 
 /// The latest message that the rows reflect. The digest ties them to one history, which a log
 /// that was restored from a backup may not share.
@@ -35,6 +37,20 @@ pub struct Shelf {
     prefix: [u8; 8],
     /// To be stored with the next rows.
     head: Arc<Mutex<Option<Head>>>,
+    storing: Arc<Mutex<Option<Storing>>>,
+}
+
+/// Rows that a thread is storing while the sequencer goes on. Dropping it waits for the thread,
+/// whose failure shows in [`Shelf::has_failed`].
+struct Storing {
+    rows: Arc<Vec<Row>>,
+    thread: Option<thread::JoinHandle<Result<(), Problem>>>,
+}
+
+impl Drop for Storing {
+    fn drop(&mut self) {
+        let _ = self.thread.take().map(thread::JoinHandle::join);
+    }
 }
 
 /// Puts a number and a checksum, which also covers the index version, before `content`.
@@ -54,7 +70,18 @@ fn unseal(sealed: &[u8]) -> Option<(u64, &[u8])> {
 
 impl Shelf {
     pub(super) fn new(generation: Arc<Generation>, log: &str) -> Self {
-        Self { generation, prefix: xxh3_64(log.as_bytes()).to_be_bytes(), head: Arc::default() }
+        Self {
+            generation,
+            prefix: xxh3_64(log.as_bytes()).to_be_bytes(),
+            head: Arc::default(),
+            storing: Arc::default(),
+        }
+    }
+
+    /// The database, once it has all rows that were put.
+    fn settled(&self) -> &Generation {
+        drop(self.storing.lock().take());
+        &self.generation
     }
 
     fn key(&self, kind: u8, key: &[u8]) -> Vec<u8> {
@@ -73,7 +100,7 @@ impl Shelf {
 
     /// None if it is missing, damaged or of another version.
     pub fn head(&self) -> Result<Option<Head>, Problem> {
-        let stored = self.generation.access(|| self.generation.rows.get(self.key(HEAD, &[])))?;
+        let stored = self.settled().access(|| self.generation.rows.get(self.key(HEAD, &[])))?;
         Ok(stored.and_then(|stored| {
             let (sequence, digest) = unseal(&stored)?;
             Some(Head { sequence, digest: u64::from_be_bytes(digest.try_into().ok()?) })
@@ -92,15 +119,30 @@ impl Shelf {
     }
 
     pub fn save_snapshot(&self, sequence: u64, snapshot: &[u8]) -> io::Result<()> {
+        self.settled();
         let path = self.snapshot_path();
         let partial = path.with_extension("partial");
         fs::write(&partial, seal(sequence, snapshot))?;
         fs::rename(partial, path)
     }
 
+    fn store(&self, new_rows: &[Row], head: Option<Head>) -> Result<(), Problem> {
+        let Generation { rows, database, .. } = &*self.generation;
+        self.generation.access(|| {
+            let mut batch = database.batch();
+            for (key, value) in new_rows {
+                batch.insert(rows, self.key(ROW, key), value.as_slice());
+            }
+            if let Some(Head { sequence, digest }) = head {
+                batch.insert(rows, self.key(HEAD, &[]), seal(sequence, &digest.to_be_bytes()));
+            }
+            batch.commit()
+        })
+    }
+
     /// The head sorts first and so goes first: rows left by an interruption are never trusted.
     pub fn wipe(&self) -> Result<(), Problem> {
-        let Generation { rows, database, .. } = &*self.generation;
+        let Generation { rows, database, .. } = self.settled();
         self.generation.access(|| {
             match fs::remove_file(self.snapshot_path()) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
@@ -120,6 +162,11 @@ impl Shelf {
 
 impl Store for Shelf {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
+        if let Some(Storing { rows, .. }) = &*self.storing.lock()
+            && let Ok(index) = rows.binary_search_by(|(stored, _)| stored.as_slice().cmp(key))
+        {
+            return Ok(Some(rows[index].1.clone()));
+        }
         let value = self.generation.access(|| self.generation.rows.get(self.key(ROW, key)))?;
         Ok(value.map(|value| value.to_vec()))
     }
@@ -138,7 +185,7 @@ impl Store for Shelf {
             let (key, value) = found.into_inner()?;
             Ok((key[self.prefix.len() + 1..].to_vec(), value.to_vec()))
         };
-        self.generation.access(|| {
+        self.settled().access(|| {
             let range = self.generation.rows.range(self.key(ROW, from)..self.key(ROW, to));
             if reverse {
                 range.rev().take(limit).map(row).collect()
@@ -149,16 +196,18 @@ impl Store for Shelf {
     }
 
     fn put(&mut self, new_rows: Vec<Row>) -> Result<(), Problem> {
-        let Generation { rows, database, .. } = &*self.generation;
-        self.generation.access(|| {
-            let mut batch = database.batch();
-            for (key, value) in new_rows {
-                batch.insert(rows, self.key(ROW, &key), value);
-            }
-            if let Some(Head { sequence, digest }) = self.head.lock().take() {
-                batch.insert(rows, self.key(HEAD, &[]), seal(sequence, &digest.to_be_bytes()));
-            }
-            batch.commit()
-        })
+        // Later rows must never be stored without the earlier ones.
+        if self.settled().has_failed() {
+            return Err(super::index_failed("earlier rows were not stored"));
+        }
+        let (rows, head) = (Arc::new(new_rows), self.head.lock().take());
+        let (shelf, to_store) = (Self { storing: Arc::default(), ..self.clone() }, rows.clone());
+        let store = move || shelf.store(&to_store, head);
+        if rows.len() < ROWS_FOR_A_THREAD {
+            return store();
+        }
+        let thread = Some(thread::Builder::new().spawn(store).map_err(super::index_failed)?);
+        *self.storing.lock() = Some(Storing { rows, thread });
+        Ok(())
     }
 }

@@ -15,9 +15,11 @@ use crate::{
     projector::Follower,
 };
 
-/// A batch is cut once it has taken this long, which bounds both its memory and the time for
-/// which other worlds wait.
-const LONGEST_BATCH: Duration = Duration::from_millis(10);
+/// A batch is cut once it has taken as long as the last append did, within these bounds. With
+/// longer ones, all writers move in one wave and each stage idles while the others work; with
+/// shorter ones, a slow disk is not made the most of.
+pub(super) const SHORTEST_CUT: Duration = Duration::from_millis(2);
+const LONGEST_CUT: Duration = Duration::from_millis(10);
 
 /// A call that has run, and whose answer waits for the log.
 struct Executed {
@@ -56,10 +58,12 @@ impl Sequencer<'_> {
         }
         batch.into_iter().for_each(|executed| self.release(executed));
         if self.state.head != head {
+            // Lets the answers leave first, so that their callers can work meanwhile.
+            tokio::task::yield_now().await;
             let confirmed = self.state.engine.confirm().map_err(|_| Stop::Again)?;
             self.announce(confirmed).await;
             self.state.save_if_due();
-        } else if began.elapsed() >= LONGEST_BATCH {
+        } else if began.elapsed() >= self.cut_after {
             tokio::task::yield_now().await;
         }
         Ok(())
@@ -114,7 +118,7 @@ impl Sequencer<'_> {
             } else {
                 batch.push(executed);
             }
-            if began.elapsed() >= LONGEST_BATCH {
+            if began.elapsed() >= self.cut_after {
                 break;
             }
         }
@@ -128,8 +132,10 @@ impl Sequencer<'_> {
             }
             self.hold().await?;
             let (message, last_sequence) = (Bytes::from(sealed.bytes), self.state.head.sequence);
+            let sent = Instant::now();
             match self.shared.logs.append(self.world, last_sequence, message.clone()).await {
                 Ok(()) => {
+                    self.cut_after = sent.elapsed().clamp(SHORTEST_CUT, LONGEST_CUT);
                     let place = Place { sequence: last_sequence + 1, revision: sealed.last };
                     self.state.appended(&message, place);
                 }

@@ -56,6 +56,8 @@ struct Sequencer<'a> {
     waits: Waits,
     conflicts: JoinSet<()>,
     follower: Follower,
+    /// How long a batch may take to execute.
+    cut_after: Duration,
 }
 
 /// Sequences a world that was claimed in `term`.
@@ -75,6 +77,7 @@ pub async fn run(shared: &Arc<Shared>, world: &WorldName, inbox: &mut Inbox, ter
         state,
         waits: Waits::default(),
         conflicts: JoinSet::new(),
+        cut_after: batch::SHORTEST_CUT,
     };
     sequencer.follow_up(sequencer.state.engine.open_conflicts());
     let Err(stop) = sequencer.serve().await;

@@ -1,5 +1,6 @@
 //! The routes that are one operation each, and `call`, which takes any operation.
 
+use axum::extract::State;
 use axum::routing::on;
 use mwa_protocol::*;
 use serde::de::DeserializeOwned;
@@ -90,12 +91,34 @@ impl Table {
     }
 }
 
+/// Runs the operation. An agent that waits for its notices counts as present while it does.
+async fn run(
+    app: &App,
+    caller: &Caller,
+    world: &WorldName,
+    operation: Operation,
+) -> Result<Reply, Refusal> {
+    caller.permit(world, operation.access())?;
+    let _seat = match &operation {
+        Operation::GetNotices(GetNotices { agent, after, .. }) if operation.wait_ms() > 0 => {
+            let (agent, since) = (agent.clone(), Time::now());
+            Some(app.roster.join(
+                world.clone(),
+                Subscriber { agent, transport: Transport::Poll, since, sent: *after },
+            ))
+        }
+        _ => None,
+    };
+    Ok(Reply(caller.execute(world, operation).await?))
+}
+
 async fn from_query<R: Request>(
+    State(app): State<App>,
     caller: Caller,
     World(world): World,
     Arguments(request): Arguments<R>,
 ) -> Result<Reply, Refusal> {
-    Ok(Reply(caller.execute(&world, request.into()).await?))
+    run(&app, &caller, &world, request.into()).await
 }
 
 async fn from_body<R: Request + DeserializeOwned>(
@@ -130,10 +153,11 @@ fn with_fields(body: &[u8], fields: Vec<(String, Json)>) -> Result<Vec<u8>, Prob
     responses((status = OK, description = "The operation's answer", body = Object))
 )]
 async fn call(
+    State(app): State<App>,
     caller: Caller,
     World(world): World,
     _: NoQuery,
     Body(body): Body,
 ) -> Result<Reply, Refusal> {
-    Ok(Reply(caller.execute(&world, parse_json(&body)?).await?))
+    run(&app, &caller, &world, parse_json(&body)?).await
 }

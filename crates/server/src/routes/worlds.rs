@@ -59,7 +59,7 @@ pub(super) async fn get_status(
     Ok(Json(app.runtime.status(&world).await?))
 }
 
-/// Lists who follows notices through this server, by WebSocket or SSE
+/// Lists who follows notices through this server, by WebSocket, SSE or a waiting request
 #[utoipa::path(
     get,
     path = "/v1/worlds/{world}/presence",
