@@ -22,8 +22,12 @@ async fn assert_ended_by(api: &Api, issued: &Json, end: impl Future<Output = ()>
     assert_eq!(events.next().await, None);
     while soon(nats.events.recv()).await.unwrap() != Event::Disconnected {}
     refused(api.ask("GET W", Json::Null).await, "unauthorized");
-    let refusal = Nats::of(issued).await.err().expect("NATS refuses the token");
-    assert_eq!(refusal.kind(), ConnectErrorKind::AuthorizationViolation);
+    // A sweep that is still going may kick the attempt before NATS has said why it is refused.
+    let refusal = eventually("NATS says why", async || {
+        let refusal = Nats::of(issued).await.err().expect("NATS refuses the token").kind();
+        (refusal != ConnectErrorKind::Io).then_some(refusal)
+    });
+    assert_eq!(refusal.await, ConnectErrorKind::AuthorizationViolation);
 }
 
 #[tokio::test]
