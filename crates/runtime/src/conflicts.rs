@@ -3,14 +3,10 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use mwa_protocol::{Advise, Case, Judge, Problem, Revision, WorldName};
+use mwa_protocol::{Advise, Case, Judge, Judged, Problem, Revision, WorldName};
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    Role,
-    jobs::{self, Job},
-    runtime::Shared,
-};
+use crate::surroundings::Surroundings;
 
 const ADVICE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -28,12 +24,10 @@ pub trait Adviser: Send + Sync {
 }
 
 /// Has a conflict judged by whichever server has the role, trying until one does.
-pub async fn follow_up(shared: Arc<Shared>, world: WorldName, conflict: Revision) {
+pub async fn follow_up(shared: Arc<impl Surroundings>, world: WorldName, conflict: Revision) {
     loop {
-        shared.cluster.helpers.offered(Role::Conflicts).await;
-        let job = Job::Judge { world: world.clone(), conflict };
-        match jobs::run(&shared, Role::Conflicts, job).await {
-            Ok(_) => return,
+        match shared.have_judged(&world, conflict).await {
+            Ok(()) => return,
             Err(problem) if problem.code.is_transient() => sleep(RETRY_PAUSE).await,
             Err(problem) => {
                 return tracing::error!(%world, %conflict, code = ?problem.code, "cannot be judged");
@@ -42,19 +36,20 @@ pub async fn follow_up(shared: Arc<Shared>, world: WorldName, conflict: Revision
     }
 }
 
+/// Puts a conflict to the rules and, if they are unsure, to the adviser.
 pub async fn judge(
-    shared: &Arc<Shared>,
+    shared: &Arc<impl Surroundings>,
     world: &WorldName,
     conflict: Revision,
 ) -> Result<(), Problem> {
-    if let Some(adviser) = shared.adviser.as_ref().filter(|adviser| adviser.advises(world)) {
-        let judged = shared.call(world, Judge { conflict, consult: true }).await?;
-        let Some(case) = judged.case else { return Ok(()) };
+    if let Some(adviser) = shared.adviser().filter(|adviser| adviser.advises(world)) {
+        let judged = shared.run(world, Judge { conflict, consult: true }.into()).await?;
+        let Some(case) = Judged::try_from(judged)?.case else { return Ok(()) };
         let advice = AssertUnwindSafe(adviser.advise(world, case)).catch_unwind();
         if let Ok(Ok(Some(advice))) = timeout(ADVICE_TIMEOUT, advice).await {
             // Advice has been paid for, so it is offered again rather than sought again.
             for _ in 0..10 {
-                match shared.call(world, advice.clone()).await {
+                match shared.run(world, advice.clone().into()).await {
                     Ok(_) => return Ok(()),
                     Err(problem) if problem.code.is_transient() => sleep(RETRY_PAUSE).await,
                     Err(_) => break,
@@ -62,5 +57,5 @@ pub async fn judge(
             }
         }
     }
-    shared.call(world, Judge { conflict, consult: false }).await.map(drop)
+    shared.run(world, Judge { conflict, consult: false }.into()).await.map(drop)
 }

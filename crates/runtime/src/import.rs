@@ -6,9 +6,10 @@ use mwa_protocol::{Problem, Revision, WorldName, event::Event};
 use mwa_world::Copier;
 
 use crate::{
+    append::{NotAppended, append},
     error::unavailable,
     guard::catching,
-    log::{NotAppended, Place},
+    log::Place,
     runtime::Shared,
 };
 
@@ -60,11 +61,7 @@ impl Import {
 
     async fn append(&mut self, rest: bool) -> Result<(), Problem> {
         while let Some(sealed) = self.copier.next_commit(rest) {
-            match self
-                .shared
-                .logs
-                .append(&self.world, self.head.sequence, sealed.bytes.into())
-                .await
+            match append(&*self.shared, &self.world, self.head.sequence, sealed.bytes.into()).await
             {
                 Ok(()) => {
                     self.head = Place { sequence: self.head.sequence + 1, revision: sealed.last }

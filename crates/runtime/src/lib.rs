@@ -4,6 +4,7 @@
 //! or forwards to the server that does. The sequencer appends to the world's log and, once NATS
 //! has acknowledged, sets the other three services going: push, conflicts and the projector.
 
+mod append;
 mod call;
 mod cluster;
 mod conflicts;
@@ -20,6 +21,7 @@ mod push;
 mod runtime;
 mod sequencer;
 mod settings;
+mod surroundings;
 mod worlds;
 
 pub use conflicts::Adviser;
@@ -28,3 +30,17 @@ pub use error::Error;
 pub use import::Import;
 pub use runtime::Runtime;
 pub use settings::{Role, Settings};
+
+/// What the simulation in `tests/simulation` runs, and the traits that it stands in for.
+#[doc(hidden)]
+pub mod seam {
+    pub use crate::{
+        append::SendFailure,
+        call::{Ask, Call, Inbox, Outcome},
+        conflicts::judge,
+        index::Head,
+        log::{Log, Place},
+        sequencer::{Stop, run},
+        surroundings::{Following, Shelving, Surroundings},
+    };
+}

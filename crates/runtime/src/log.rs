@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use async_nats::{
@@ -20,7 +20,10 @@ use mwa_protocol::{Code, Problem, Revision, Time, WorldName, subject};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use crate::error::{damaged, nats_failed};
+use crate::{
+    append::SendFailure,
+    error::{damaged, nats_failed},
+};
 
 const ID_KEY: &str = "mwa.log";
 /// Marks a log that an import is still filling. Its world does not exist yet.
@@ -31,9 +34,6 @@ const ABANDONED_AFTER_S: i64 = 30;
 const PAGE_BYTES: usize = 1_200_000;
 const PAGE_MESSAGES: u64 = 4096;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long an append goes on trying to learn its fate.
-const APPEND_PATIENCE: Duration = Duration::from_secs(8);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// A place in a log: a message, and the last event in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,13 +48,6 @@ pub struct Log {
     /// Tells this log from any other that had the same name.
     pub id: String,
     pub last_sequence: u64,
-}
-
-pub enum NotAppended {
-    /// Another message has the place, so the commit will never be stored.
-    Overtaken,
-    /// The commit may be stored, now or later.
-    Unclear(Problem),
 }
 
 pub struct Logs {
@@ -231,50 +224,20 @@ impl Logs {
         self.jetstream.delete_stream(subject::stream(world)).await.map(drop).map_err(nats_failed)
     }
 
-    /// Stores `commit` as the message after `last_sequence`.
-    ///
-    /// Sending it again is safe, because only one copy can meet the expected sequence. It also
-    /// settles what reading alone could not: whether a delayed copy may still be stored.
-    pub async fn append(
+    /// One try at storing `commit` as the message after `last_sequence`.
+    pub async fn send(
         &self,
         world: &WorldName,
         last_sequence: u64,
         commit: Bytes,
-    ) -> Result<(), NotAppended> {
-        let began = Instant::now();
-        let mut sent_before = false;
-        loop {
-            let message = PublishMessage::build()
-                .payload(commit.clone())
-                .expected_last_sequence(last_sequence);
-            let sent =
-                async { self.jetstream.send_publish(subject::log(world), message).await?.await };
-            let Err(error) = sent.await else { return Ok(()) };
-            let problem = match error.kind() {
-                PublishErrorKind::WrongLastSequence if !sent_before => {
-                    return Err(NotAppended::Overtaken);
-                }
-                PublishErrorKind::WrongLastSequence => {
-                    match self.message(world, last_sequence + 1).await {
-                        Ok(stored) if stored == commit => return Ok(()),
-                        Ok(_) => return Err(NotAppended::Overtaken),
-                        Err(problem) => problem,
-                    }
-                }
-                // Such as a full disk, which trying again will not mend.
-                PublishErrorKind::Other => return Err(NotAppended::Unclear(nats_failed(error))),
-                _ => nats_failed(error),
-            };
-            if began.elapsed() > APPEND_PATIENCE {
-                return Err(NotAppended::Unclear(problem));
-            }
-            sent_before = true;
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
-    }
-
-    pub async fn message(&self, world: &WorldName, sequence: u64) -> Result<Bytes, Problem> {
-        Ok(self.page(world, sequence - 1, sequence).await?.swap_remove(0))
+    ) -> Result<(), SendFailure> {
+        let message = PublishMessage::build().payload(commit).expected_last_sequence(last_sequence);
+        let sent = async { self.jetstream.send_publish(subject::log(world), message).await?.await };
+        sent.await.map(drop).map_err(|error| match error.kind() {
+            PublishErrorKind::WrongLastSequence => SendFailure::WrongSequence,
+            PublishErrorKind::Other => SendFailure::Refused(nats_failed(error)),
+            _ => SendFailure::Unanswered(nats_failed(error)),
+        })
     }
 
     /// At least one of the messages after `after`, and none past `through`, which must exist.

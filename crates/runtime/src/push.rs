@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use async_nats::Client;
 use mwa_protocol::{AgentName, GetRoutes, Notice, Problem, RouteCheck, WorldName, subject};
 
 use crate::{
@@ -13,13 +12,18 @@ use crate::{
     call::Outcome,
     jobs::{self, Job},
     runtime::Shared,
+    surroundings::Surroundings,
 };
 
 /// A notice that does not arrive shows as a gap in `seq`, and can be asked for.
-pub async fn publish(nats: &Client, world: &WorldName, notices: Vec<(AgentName, Notice)>) {
+pub async fn publish(
+    shared: &impl Surroundings,
+    world: &WorldName,
+    notices: Vec<(AgentName, Notice)>,
+) {
     for (agent, notice) in notices {
         let body = serde_json::to_vec(&notice).expect("notices are plain data");
-        if let Err(error) = nats.publish(subject::notify(world, &agent), body.into()).await {
+        if let Err(error) = shared.publish(subject::notify(world, &agent), body.into()).await {
             tracing::warn!(%world, %agent, seq = notice.seq, "a notice was not published: {error}");
         }
     }

@@ -22,6 +22,7 @@ use crate::{
     projector,
     runtime::Shared,
     sequencer::{self, Stop},
+    surroundings::Shelving,
 };
 
 /// What may wait in one world's queue: about 50,000 ordinary writes.

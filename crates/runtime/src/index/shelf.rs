@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Generation;
+use crate::surroundings::Shelving;
 
 /// The byte between a log's prefix and a key.
 const HEAD: u8 = 0;
@@ -30,7 +31,6 @@ impl Head {
     }
 }
 
-/// Clones share everything: the engine writes through one, and its sequencer keeps another.
 #[derive(Clone)]
 pub struct Shelf {
     generation: Arc<Generation>,
@@ -93,39 +93,6 @@ impl Shelf {
         self.generation.home.path.join(name)
     }
 
-    /// Whether the database has been given up. Nothing read from it may be used then.
-    pub fn has_failed(&self) -> bool {
-        self.generation.has_failed()
-    }
-
-    /// None if it is missing, damaged or of another version.
-    pub fn head(&self) -> Result<Option<Head>, Problem> {
-        let stored = self.settled().access(|| self.generation.rows.get(self.key(HEAD, &[])))?;
-        Ok(stored.and_then(|stored| {
-            let (sequence, digest) = unseal(&stored)?;
-            Some(Head { sequence, digest: u64::from_be_bytes(digest.try_into().ok()?) })
-        }))
-    }
-
-    /// Names the message that the next rows come from.
-    pub fn advance(&self, head: Head) {
-        *self.head.lock() = Some(head);
-    }
-
-    /// The snapshot and its stream sequence. None if it is missing, damaged or of another version.
-    pub fn snapshot(&self) -> Option<(u64, Vec<u8>)> {
-        let sealed = fs::read(self.snapshot_path()).ok()?;
-        unseal(&sealed).map(|(sequence, snapshot)| (sequence, snapshot.to_vec()))
-    }
-
-    pub fn save_snapshot(&self, sequence: u64, snapshot: &[u8]) -> io::Result<()> {
-        self.settled();
-        let path = self.snapshot_path();
-        let partial = path.with_extension("partial");
-        fs::write(&partial, seal(sequence, snapshot))?;
-        fs::rename(partial, path)
-    }
-
     fn store(&self, new_rows: &[Row], head: Option<Head>) -> Result<(), Problem> {
         let Generation { rows, database, .. } = &*self.generation;
         self.generation.access(|| {
@@ -139,9 +106,40 @@ impl Shelf {
             batch.commit()
         })
     }
+}
+
+impl Shelving for Shelf {
+    fn has_failed(&self) -> bool {
+        self.generation.has_failed()
+    }
+
+    fn head(&self) -> Result<Option<Head>, Problem> {
+        let stored = self.settled().access(|| self.generation.rows.get(self.key(HEAD, &[])))?;
+        Ok(stored.and_then(|stored| {
+            let (sequence, digest) = unseal(&stored)?;
+            Some(Head { sequence, digest: u64::from_be_bytes(digest.try_into().ok()?) })
+        }))
+    }
+
+    fn advance(&self, head: Head) {
+        *self.head.lock() = Some(head);
+    }
+
+    fn snapshot(&self) -> Option<(u64, Vec<u8>)> {
+        let sealed = fs::read(self.snapshot_path()).ok()?;
+        unseal(&sealed).map(|(sequence, snapshot)| (sequence, snapshot.to_vec()))
+    }
+
+    fn save_snapshot(&self, sequence: u64, snapshot: &[u8]) -> io::Result<()> {
+        self.settled();
+        let path = self.snapshot_path();
+        let partial = path.with_extension("partial");
+        fs::write(&partial, seal(sequence, snapshot))?;
+        fs::rename(partial, path)
+    }
 
     /// The head sorts first and so goes first: rows left by an interruption are never trusted.
-    pub fn wipe(&self) -> Result<(), Problem> {
+    fn wipe(&self) -> Result<(), Problem> {
         let Generation { rows, database, .. } = self.settled();
         self.generation.access(|| {
             match fs::remove_file(self.snapshot_path()) {

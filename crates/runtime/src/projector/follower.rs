@@ -19,6 +19,7 @@ use crate::{
     log::Place,
     push,
     runtime::Shared,
+    surroundings::Following,
 };
 
 /// Lets commits gather, since a small transaction costs Neo4j nearly as much as a large one.
@@ -78,15 +79,6 @@ impl Follower {
         }
     }
 
-    pub fn advance(&self, head: Place, routes_changed: bool) {
-        self.target.send_modify(|target| {
-            target.head = head;
-            if routes_changed {
-                target.routes = head.revision;
-            }
-        });
-    }
-
     pub fn status(&self) -> GraphStatus {
         let (target, report) = (*self.target.borrow(), self.report.lock());
         GraphStatus {
@@ -96,9 +88,19 @@ impl Follower {
             routes: report.routes(target),
         }
     }
+}
 
-    /// Stops between two steps, so that no transaction lands after the graph has been cleared.
-    pub async fn finish(self) {
+impl Following for Follower {
+    fn advance(&self, head: Place, routes_changed: bool) {
+        self.target.send_modify(|target| {
+            target.head = head;
+            if routes_changed {
+                target.routes = head.revision;
+            }
+        });
+    }
+
+    async fn finish(self) {
         let stepping = self.stepping.clone();
         let _between_steps = timeout(CLEAR_PATIENCE, stepping.lock()).await;
         drop(self);

@@ -1,18 +1,19 @@
 //! One round of the sequencer: execute what is waiting, commit it, answer it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use mwa_protocol::{Answer, Code, GetSummary, Operation, Problem, Revision, Time, WorldStatus};
+use mwa_protocol::{Answer, Code, GetSummary, Operation, Problem, Revision};
+use tokio::time::Instant;
 
 use super::{Sequencer, Stop};
 use crate::{
-    Role,
+    append::{NotAppended, append},
     call::{Ask, Call, Outcome},
     error::{unavailable, unknown_world},
     guard::{blocking, catching},
-    log::{NotAppended, Place},
-    projector::Follower,
+    log::Place,
+    surroundings::{Shelving, Surroundings},
 };
 
 /// A batch is cut once it has taken as long as the last append did, within these bounds. With
@@ -43,7 +44,7 @@ impl From<Stop> for Interruption {
     }
 }
 
-impl Sequencer<'_> {
+impl<S: Surroundings> Sequencer<'_, S> {
     /// With `stopping`, nobody is left waiting.
     pub(super) async fn run_batch(&mut self, stopping: bool) -> Result<(), Stop> {
         self.hold().await?;
@@ -89,7 +90,7 @@ impl Sequencer<'_> {
             };
             let before = self.state.engine.revision();
             let is_long = matches!(operation, Operation::Create(_) | Operation::ApplyMap(_));
-            let run = || catching(|| self.state.engine.execute(operation, Time::now()));
+            let run = || catching(|| self.state.engine.execute(operation, self.shared.now()));
             let result = match if is_long { blocking(run) } else { run() } {
                 _ if self.state.shelf.has_failed() => {
                     self.inbox.put_back([call]);
@@ -126,14 +127,14 @@ impl Sequencer<'_> {
     }
 
     async fn commit(&mut self) -> Result<(), Interruption> {
-        while let Some(sealed) = self.state.engine.next_commit(Time::now()) {
+        while let Some(sealed) = self.state.engine.next_commit(self.shared.now()) {
             if self.state.shelf.has_failed() {
                 return Err(Stop::Again.into());
             }
             self.hold().await?;
             let (message, last_sequence) = (Bytes::from(sealed.bytes), self.state.head.sequence);
             let sent = Instant::now();
-            match self.shared.logs.append(self.world, last_sequence, message.clone()).await {
+            match append(&**self.shared, self.world, last_sequence, message.clone()).await {
                 Ok(()) => {
                     self.cut_after = sent.elapsed().clamp(SHORTEST_CUT, LONGEST_CUT);
                     let place = Place { sequence: last_sequence + 1, revision: sealed.last };
@@ -178,14 +179,11 @@ impl Sequencer<'_> {
         match (result, &call.ask) {
             (Err(problem), _) => call.answer(Err(problem)),
             (Ok(Answer::Summary(summary)), Ask::Status) => {
-                let projected = self.shared.cluster.helpers.is_offered(Role::Projector);
-                let graph = projected.then(|| self.follower.status());
-                let server = self.shared.cluster.name.clone();
-                call.answer(Ok(Outcome::Status(WorldStatus { summary, server, graph })));
+                call.answer(Ok(Outcome::Status(self.shared.status(summary, &self.follower))));
             }
             (Ok(_), Ask::Reproject) => {
                 let state = &self.state;
-                self.follower = Follower::start(self.shared, self.world, &state.log_id, state.head);
+                self.follower = self.shared.follow(self.world, &state.log_id, state.head);
                 call.answer(Ok(Outcome::Done));
             }
             (Ok(answer), _) => self.waits.answer_or_park(call, answer),

@@ -9,7 +9,7 @@ mod waits;
 
 use std::{sync::Arc, time::Duration};
 
-use mwa_protocol::{Problem, Revision, Time, WorldName};
+use mwa_protocol::{Problem, Revision, WorldName};
 use mwa_world::Confirmed;
 use tokio::{
     sync::watch,
@@ -23,12 +23,10 @@ use self::{
 };
 use crate::{
     call::{Call, Inbox},
-    cluster::{Owner, Term},
     conflicts,
     log::Log,
-    projector::Follower,
     push,
-    runtime::Shared,
+    surroundings::{Following, Surroundings},
 };
 
 /// Why a sequencer ended. The calls that it has not answered are back in the inbox.
@@ -45,24 +43,29 @@ impl From<Problem> for Stop {
     }
 }
 
-struct Sequencer<'a> {
-    shared: &'a Arc<Shared>,
+struct Sequencer<'a, S: Surroundings> {
+    shared: &'a Arc<S>,
     world: &'a WorldName,
     inbox: &'a mut Inbox,
     /// The term in which the world was claimed.
-    term: Term,
-    terms: watch::Receiver<Term>,
-    state: State,
+    term: S::Term,
+    terms: watch::Receiver<S::Term>,
+    state: State<S::Shelf>,
     waits: Waits,
     conflicts: JoinSet<()>,
-    follower: Follower,
+    follower: S::Follower,
     /// How long a batch may take to execute.
     cut_after: Duration,
 }
 
 /// Sequences a world that was claimed in `term`.
-pub async fn run(shared: &Arc<Shared>, world: &WorldName, inbox: &mut Inbox, term: Term) -> Stop {
-    let state = match State::load(shared, world).await {
+pub async fn run<S: Surroundings>(
+    shared: &Arc<S>,
+    world: &WorldName,
+    inbox: &mut Inbox,
+    term: S::Term,
+) -> Stop {
+    let state = match State::load(&**shared, world).await {
         Ok(state) => state,
         Err(problem) => return Stop::Failed(problem),
     };
@@ -72,8 +75,8 @@ pub async fn run(shared: &Arc<Shared>, world: &WorldName, inbox: &mut Inbox, ter
         world,
         inbox,
         term,
-        terms: shared.cluster.lease.terms(),
-        follower: Follower::start(shared, world, &state.log_id, state.head),
+        terms: shared.terms(),
+        follower: shared.follow(world, &state.log_id, state.head),
         state,
         waits: Waits::default(),
         conflicts: JoinSet::new(),
@@ -88,10 +91,10 @@ pub async fn run(shared: &Arc<Shared>, world: &WorldName, inbox: &mut Inbox, ter
     stop
 }
 
-impl Sequencer<'_> {
+impl<S: Surroundings> Sequencer<'_, S> {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Stop> {
         loop {
-            let stopping = self.shared.stopping.is_cancelled();
+            let stopping = self.shared.stopping().is_cancelled();
             let due = if stopping { self.waits.take_all() } else { self.waits.take_expired() };
             self.inbox.put_back(due);
             self.run_batch(stopping).await?;
@@ -109,7 +112,7 @@ impl Sequencer<'_> {
     /// An idle world without claims or waiters has no timer.
     async fn idle(&mut self) {
         let claim = self.state.engine.deadline().map(|deadline| {
-            let left_us = (deadline.micros() - Time::now().micros()).max(1000);
+            let left_us = (deadline.micros() - self.shared.now().micros()).max(1000);
             Instant::now() + Duration::from_micros(left_us.unsigned_abs())
         });
         let deadline = claim.into_iter().chain(self.waits.next_deadline()).min();
@@ -118,23 +121,23 @@ impl Sequencer<'_> {
             () = self.inbox.ready() => {}
             Some(()) = futures::future::OptionFuture::from(deadline.map(sleep_until)) => {}
             _ = self.terms.changed() => {}
-            () = self.shared.stopping.cancelled() => {}
+            () = self.shared.stopping().cancelled() => {}
         }
     }
 
     fn is_leased(&self) -> bool {
-        self.shared.cluster.lease.current() == Some(self.term)
+        self.shared.current_term() == Some(self.term)
     }
 
     /// Makes sure that the world is still this server's. After a break in the lease the engine is
     /// kept only if nobody else has committed meanwhile.
     async fn hold(&mut self) -> Result<(), Stop> {
         while !self.is_leased() {
-            let term = self.shared.cluster.lease.term().await?;
+            let term = self.shared.term().await?;
             let known =
                 Log { id: self.state.log_id.clone(), last_sequence: self.state.head.sequence };
-            if !matches!(self.shared.cluster.claim(self.world).await?, Owner::This)
-                || self.shared.logs.open(self.world).await? != Some(known)
+            if !self.shared.claim(self.world).await?
+                || self.shared.open_log(self.world).await? != Some(known)
             {
                 return Err(Stop::Again);
             }
@@ -161,7 +164,7 @@ impl Sequencer<'_> {
                 self.inbox.put_back(self.waits.take_topic(&topic));
             }
         }
-        push::publish(&self.shared.nats, self.world, notices).await;
+        push::publish(&**self.shared, self.world, notices).await;
         self.follow_up(opened);
         self.follower.advance(self.state.head, routes);
     }

@@ -4,19 +4,19 @@ use mwa_protocol::{Code, Problem, WorldName, event::Commit, subject};
 use mwa_world::Engine;
 
 use crate::{
+    append::message,
     error::{damaged, stopping, unknown_world},
     guard::{blocking, catching},
-    index::{Head, Shelf},
+    index::Head,
     log::{Log, Place},
-    runtime::Shared,
+    surroundings::{Shelving, Surroundings},
 };
 
 /// A snapshot is due once the log has grown by this many times the size of the last one, so its
 /// cost per write is the same in a world of any size.
 const SNAPSHOT_RATIO: usize = 4;
-const SHORTEST_TAIL_BYTES: usize = 2 * 1024 * 1024;
 
-pub struct State {
+pub struct State<Shelf> {
     pub engine: Engine<Shelf>,
     pub shelf: Shelf,
     pub log_id: String,
@@ -27,10 +27,13 @@ pub struct State {
     snapshot_bytes: usize,
 }
 
-impl State {
-    pub async fn load(shared: &Shared, world: &WorldName) -> Result<Self, Problem> {
-        let log = shared.logs.open(world).await?.ok_or_else(|| unknown_world(world))?;
-        let shelf = blocking(|| shared.index.shelf(&log.id))?;
+impl<Shelf: Shelving> State<Shelf> {
+    pub async fn load(
+        shared: &impl Surroundings<Shelf = Shelf>,
+        world: &WorldName,
+    ) -> Result<Self, Problem> {
+        let log = shared.open_log(world).await?.ok_or_else(|| unknown_world(world))?;
+        let shelf = blocking(|| shared.shelf(&log.id))?;
         let mut state = match Self::restore(shared, world, &log, &shelf).await? {
             Some(state) => state,
             None => Self::afresh(&log, shelf)?,
@@ -38,10 +41,10 @@ impl State {
         // Replay must not move the stored head back behind rows that are already there.
         let mut indexed = state.shelf.head()?.map_or(0, |head| head.sequence);
         while state.head.sequence < log.last_sequence {
-            if shared.stopping.is_cancelled() {
+            if shared.stopping().is_cancelled() {
                 return Err(stopping());
             }
-            let page = shared.logs.page(world, state.head.sequence, log.last_sequence).await?;
+            let page = shared.read_log(world, state.head.sequence, log.last_sequence).await?;
             let replayed =
                 blocking(|| page.iter().try_for_each(|bytes| state.replay(bytes, indexed)));
             match replayed {
@@ -62,14 +65,14 @@ impl State {
 
     /// None unless the snapshot and the rows are sound and come from this very log.
     async fn restore(
-        shared: &Shared,
+        shared: &impl Surroundings<Shelf = Shelf>,
         world: &WorldName,
         log: &Log,
         shelf: &Shelf,
     ) -> Result<Option<Self>, Problem> {
         let Some(head) = shelf.head()? else { return Ok(None) };
         if head.sequence > log.last_sequence
-            || head != Head::of(head.sequence, &shared.logs.message(world, head.sequence).await?)
+            || head != Head::of(head.sequence, &message(shared, world, head.sequence).await?)
         {
             tracing::warn!(%world, "the log lacks commits that it once had; was NATS restored?");
             return Ok(None);
@@ -116,7 +119,7 @@ impl State {
     }
 
     pub fn save_if_due(&mut self) {
-        if self.tail_bytes > SHORTEST_TAIL_BYTES.max(SNAPSHOT_RATIO * self.snapshot_bytes) {
+        if self.tail_bytes > Shelf::SHORTEST_TAIL_BYTES.max(SNAPSHOT_RATIO * self.snapshot_bytes) {
             self.save();
         }
     }

@@ -1,6 +1,6 @@
 //! Calls that wait for a better answer, filed by what could give them one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use mwa_protocol::{AgentName, Answer, GetReceipt, Operation};
 use tokio::time::Instant;
@@ -25,7 +25,7 @@ pub enum Topic {
 #[derive(Default)]
 pub struct Waits {
     /// By a number that rises, so that the longest waiter is woken first.
-    calls: HashMap<u64, (Call, Topic, Instant)>,
+    calls: BTreeMap<u64, (Call, Topic, Instant)>,
     by_topic: HashMap<Topic, BTreeSet<u64>>,
     by_deadline: BTreeSet<(Instant, u64)>,
     parked: u64,

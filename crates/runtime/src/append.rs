@@ -1,0 +1,73 @@
+//! Appends a commit to a log, and finds out what became of it when the answer is lost.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use mwa_protocol::{Problem, WorldName};
+use tokio::time::{Instant, sleep};
+
+use crate::surroundings::Surroundings;
+
+/// How long an append goes on trying to learn its fate.
+const PATIENCE: Duration = Duration::from_secs(8);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why one copy of a commit was not acknowledged.
+pub enum SendFailure {
+    /// The log does not end where it was expected to.
+    WrongSequence,
+    /// Such as a full disk, which trying again will not mend.
+    Refused(Problem),
+    /// The copy or its answer is lost or late.
+    Unanswered(Problem),
+}
+
+pub enum NotAppended {
+    /// Another message has the place, so the commit will never be stored.
+    Overtaken,
+    /// The commit may be stored, now or later.
+    Unclear(Problem),
+}
+
+/// Stores `commit` as the message after `last_sequence`.
+///
+/// Sending it again is safe, because only one copy can meet the expected sequence. It also
+/// settles what reading alone could not: whether a delayed copy may still be stored.
+pub async fn append(
+    shared: &impl Surroundings,
+    world: &WorldName,
+    last_sequence: u64,
+    commit: Bytes,
+) -> Result<(), NotAppended> {
+    let began = Instant::now();
+    let mut sent_before = false;
+    loop {
+        let problem = match shared.send_commit(world, last_sequence, commit.clone()).await {
+            Ok(()) => return Ok(()),
+            Err(SendFailure::WrongSequence) if !sent_before => return Err(NotAppended::Overtaken),
+            Err(SendFailure::WrongSequence) => {
+                match message(shared, world, last_sequence + 1).await {
+                    Ok(stored) if stored == commit => return Ok(()),
+                    Ok(_) => return Err(NotAppended::Overtaken),
+                    Err(problem) => problem,
+                }
+            }
+            Err(SendFailure::Refused(problem)) => return Err(NotAppended::Unclear(problem)),
+            Err(SendFailure::Unanswered(problem)) => problem,
+        };
+        if began.elapsed() > PATIENCE {
+            return Err(NotAppended::Unclear(problem));
+        }
+        sent_before = true;
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// The message at `sequence`, which must exist.
+pub async fn message(
+    shared: &impl Surroundings,
+    world: &WorldName,
+    sequence: u64,
+) -> Result<Bytes, Problem> {
+    Ok(shared.read_log(world, sequence - 1, sequence).await?.swap_remove(0))
+}
