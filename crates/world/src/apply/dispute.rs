@@ -42,9 +42,9 @@ impl Pass<'_> {
             Some(challenger) => {
                 challenger.position.back(agent, episode.confidence);
                 challenger.latest = revision;
-                let outdated =
-                    |inputs: &[_]| inputs.iter().any(|basis| self.world.has_changed(basis));
-                if outdated(&challenger.position.inputs) && !outdated(&inputs) {
+                if self.world.any_changed(&challenger.position.inputs)
+                    && !self.world.any_changed(&inputs)
+                {
                     (challenger.position.inputs, challenger.refreshed) = (inputs, true);
                 }
             }
@@ -209,7 +209,7 @@ impl Pass<'_> {
             return;
         };
         let beaten = beaten.remove(index);
-        if !beaten.inputs.iter().any(|basis| self.world.has_changed(basis)) {
+        if !self.world.any_changed(&beaten.inputs) {
             position.pool(&beaten.backers);
         }
     }

@@ -7,7 +7,7 @@ use mwa_protocol::{
 };
 
 use super::Pass;
-use crate::state::{Cycles, RedoState, SlotId};
+use crate::state::{Cycles, RedoState, SlotId, World};
 
 /// A `redo` that this event answers.
 pub(super) struct Answered {
@@ -153,7 +153,7 @@ impl Pass<'_> {
     }
 }
 
-impl crate::state::World {
+impl World {
     /// Whether `agent` produces the node or has claimed it for work.
     pub fn may_answer(&self, agent: &AgentName, id: SlotId) -> bool {
         match self.claim_on(&self[id]) {

@@ -1,7 +1,7 @@
 //! Applies the episodes of a write, a retraction or a transaction.
 
 use mwa_protocol::{
-    AgentName, Decision, Problem, Resolution, Rule, Value,
+    AgentName, Problem, Rule, Value,
     event::{Action, Episode, Outcome, Written},
     limits,
 };
@@ -86,11 +86,10 @@ impl Pass<'_> {
                 self.bar(id, agent, episode, fallen);
             }
         }
-        if let Some(fallen) =
-            bereft.take_if(|_| matches!(rule, Some(Rule::LastWriteWins | Rule::Person)))
+        if let Some(resolution) = &episode.resolution
+            && matches!(resolution.rule_applied, Rule::LastWriteWins | Rule::Person)
+            && let Some(fallen) = bereft.take()
         {
-            let plain = Resolution::by_rule(Decision::ApplyProposed, Rule::Person, String::new());
-            let resolution = episode.resolution.as_deref().unwrap_or(&plain);
             let defeat = Defeat::new(written.overturns, id, resolution, &written.effects);
             self.tell_losers(id, &fallen, &defeat);
             if let Some(conflict) = written.overturns {

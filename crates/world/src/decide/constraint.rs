@@ -1,18 +1,15 @@
-//! Finds the constraints that new values would break, and what else a change brings with it.
+//! Finds the constraints that new values would break.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use mwa_map::{Constraint, DeclarationId};
 use mwa_protocol::{
-    AgentName, NodeName, Revision, UpdatePlan, Value,
-    event::{Action, Clash, Effects},
+    NodeName, Value,
+    event::{Action, Clash},
 };
 
 use super::draft::Draft;
-use crate::{
-    budget::Budget,
-    state::{Slot, SlotId, World},
-};
+use crate::state::{Slot, World};
 
 /// More would not fit in one event.
 const MOST_CLASHES: usize = 1000;
@@ -180,51 +177,5 @@ impl World {
             "this {} clashes with {}, which {author} set at revision {}: {}",
             clash.with, clash.node, clash.revision, clash.constraint
         )
-    }
-
-    /// What goes with changing some slots, each marked with whether its supporters are defeated.
-    /// `deciding` is the conflict being judged, which ends by its verdict.
-    pub(super) fn effects(
-        &self,
-        changes: impl Iterator<Item = (SlotId, bool)>,
-        retracted: Vec<Clash>,
-        deciding: Option<Revision>,
-    ) -> Effects {
-        let clashing =
-            retracted.iter().filter_map(|clash| Some((self.id(clash.node.as_str())?, true)));
-        let changes: Vec<_> = changes.chain(clashing).collect();
-        let conflicts = changes.iter().flat_map(|&(id, _)| self[id].conflicts());
-        let voided: BTreeSet<_> =
-            conflicts.filter(|&conflict| Some(conflict) != deciding).collect();
-        let fallen: Vec<_> =
-            changes.iter().filter(|(_, defeats)| *defeats).map(|&(id, _)| id).collect();
-        Effects {
-            update_plans: self.update_plans(&fallen),
-            voided: voided.into_iter().collect(),
-            retracted,
-        }
-    }
-
-    /// For each supporter of the falling facts, its own facts that rest on them.
-    fn update_plans(&self, fallen: &[SlotId]) -> BTreeMap<AgentName, UpdatePlan> {
-        let backers =
-            |id: SlotId| self[id].position().into_iter().flat_map(|fact| fact.backers.keys());
-        let losers: BTreeSet<_> = fallen.iter().flat_map(|&id| backers(id)).collect();
-        let mut plans = BTreeMap::<_, UpdatePlan>::new();
-        let mut budget = Budget::for_names();
-        for batch in self.redo_batches(fallen) {
-            let mut shares = BTreeMap::<_, Vec<_>>::new();
-            for id in batch {
-                for loser in backers(id).filter(|agent| losers.contains(agent)) {
-                    if budget.admits_name(&self[id].name) {
-                        shares.entry(loser).or_default().push(self[id].name.clone());
-                    }
-                }
-            }
-            for (loser, share) in shares {
-                plans.entry(loser.clone()).or_default().push(share);
-            }
-        }
-        plans
     }
 }

@@ -1,6 +1,8 @@
 //! The rule arbiter. It climbs only as far as it must: who can win at all, authority, freshness of
 //! inputs, the weighted score.
 
+use std::{cmp::Reverse, collections::BTreeSet};
+
 use mwa_map::DeclarationId;
 use mwa_protocol::{AgentName, Confidence, Decision, Resolution, Rule, Score, event::Clash};
 
@@ -88,8 +90,7 @@ impl World {
             return sure(ranked, Rule::Authority, reason);
         }
         keep_best(&mut ranked, |rival| {
-            let unchanged = !rival.position.inputs.iter().any(|basis| self.has_changed(basis));
-            (unchanged, self.is_fresh(rival.position))
+            (!self.any_changed(&rival.position.inputs), self.is_fresh(rival.position))
         });
         if let [only] = ranked.as_slice() {
             let reason = format!("only {} rests on current inputs", self.describe(only));
@@ -230,7 +231,7 @@ impl World {
             candidates.chain(slot.beaten_candidates(self.impact(dispute.slot))).collect();
         let weighed = self.track_record.weigh(&slot.lesson, &candidates, self.map.weights());
         let mut scored: Vec<_> = rivals.into_iter().zip(weighed).collect();
-        scored.sort_by_key(|(_, weighed)| std::cmp::Reverse(weighed.probability));
+        scored.sort_by_key(|(_, weighed)| Reverse(weighed.probability));
         let scoring = scored.iter().take(MOST_SCORES).map(|(rival, weighed)| Score {
             revision: rival.position.revision,
             score: weighed.score,
@@ -250,7 +251,7 @@ impl World {
 
     /// The share of the node's set parents on whose current values the rival rests.
     fn grounding(&self, rival: &Contender<'_>) -> f64 {
-        let set: std::collections::BTreeSet<_> =
+        let set: BTreeSet<_> =
             self[rival.slot].parents.iter().filter(|&&parent| self[parent].is_set()).collect();
         let inputs = rival.position.inputs.iter();
         let current =

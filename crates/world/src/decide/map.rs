@@ -1,5 +1,7 @@
 //! Checks a new map against a live world, by trying it on a copy.
 
+use std::collections::BTreeSet;
+
 use mwa_map::HarnessMap;
 use mwa_protocol::{
     ApplyMap, Code, MapChange, Problem, Value,
@@ -47,8 +49,7 @@ impl<S: Store> Rules<'_, S> {
             return Ok((change, None));
         }
         let removed = || world.slots.iter().filter(|slot| map.find(&slot.name).is_none());
-        let voided: std::collections::BTreeSet<_> =
-            removed().flat_map(|slot| slot.conflicts()).collect();
+        let voided: BTreeSet<_> = removed().flat_map(|slot| slot.conflicts()).collect();
         change.closed =
             removed().filter(|slot| slot.fact.is_some()).map(|slot| slot.name.clone()).collect();
 

@@ -3,6 +3,7 @@
 mod claim;
 mod constraint;
 mod draft;
+mod effects;
 mod episode;
 mod follow_up;
 mod ladder;

@@ -53,17 +53,16 @@ impl<S: Store> Rules<'_, S> {
             return None;
         }
         let value = draft.value.digest();
-        let unchanged = |inputs: &[_]| !inputs.iter().any(|basis| self.world.has_changed(basis));
         let mut bars = slot.bars.iter().filter(|bar| bar.value == value && bar.by != *draft.agent);
         let mut defeats =
             slot.beaten.iter().filter(|old| old.value == value && old.losers.contains(draft.agent));
-        let reason = if let Some(bar) = bars.find(|bar| unchanged(&bar.inputs)) {
+        let reason = if let Some(bar) = bars.find(|bar| !self.world.any_changed(&bar.inputs)) {
             format!(
                 "{} retracted this value, and its inputs have not changed: {}",
                 bar.by, bar.reason
             )
         } else {
-            let old = defeats.find(|old| unchanged(&old.inputs))?;
+            let old = defeats.find(|old| !self.world.any_changed(&old.inputs))?;
             format!(
                 "this value lost conflict {}, and its inputs have not changed: {}",
                 old.conflict, old.reason

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use mwa_protocol::{
-    Advise, AgentName, Code, Conflict, ConflictStatus, Decision, Problem, Resolution, Resolve,
-    Revision, Rule, WriteStep,
+    Advise, AgentName, Code, Conflict, ConflictStatus, Decision, NodeName, Problem, Resolution,
+    Resolve, Revision, Rival, Rule, WriteStep,
     event::{Assertion, FactRef, Input, Verdict, Written},
 };
 
@@ -122,7 +122,7 @@ impl<S: Store> Rules<'_, S> {
     fn overturn(
         &self,
         conflict: &Conflict,
-        rival: &mwa_protocol::Rival,
+        rival: &Rival,
         reason: String,
     ) -> Result<Ruling, Problem> {
         let (world, user) = (self.world, AgentName::USER);
@@ -147,7 +147,7 @@ impl<S: Store> Rules<'_, S> {
         }
         let read =
             rival.inputs.keys().chain([&rival.node]).filter(|node| world.declared(node).is_some());
-        let now = |node: &mwa_protocol::NodeName| {
+        let now = |node: &NodeName| {
             world.slot(node.as_str()).map(|slot| slot.revision()).unwrap_or_default()
         };
         let step = WriteStep {
@@ -237,7 +237,7 @@ impl<S: Store> Rules<'_, S> {
         }
         let Some(winner) = winner else { return verdict };
         let read = winner.position.inputs.iter().copied();
-        let confirmed = by_person && read.clone().any(|basis| world.has_changed(&basis));
+        let confirmed = by_person && world.any_changed(&winner.position.inputs);
         let mut inputs: Vec<_> = match confirmed {
             true => {
                 let declared = read.filter(|basis| world[basis.slot].declaration.is_some());

@@ -92,9 +92,8 @@ impl<S: Store> Rules<'_, S> {
         {
             return Ok(Course::Reject(refusal));
         }
+        let bound = world.dispute_on(slot).is_some_and(|dispute| world.binds(dispute, draft.agent));
         let Some(fact) = slot.fact.as_deref() else {
-            let bound =
-                world.dispute_on(slot).is_some_and(|dispute| world.binds(dispute, draft.agent));
             let reopens = self.backs_beaten_value(draft, slot);
             return Ok(if bound || reopens {
                 Course::Contest { unopposed: true }
@@ -117,7 +116,6 @@ impl<S: Store> Rules<'_, S> {
             Some(saw) => saw == fact.position.revision,
             None => fact.position.is_only_backed_by(draft.agent),
         };
-        let bound = world.dispute_on(slot).is_some_and(|dispute| world.binds(dispute, draft.agent));
         Ok(if bound {
             Course::Contest { unopposed }
         } else if self.backs_beaten_value(draft, slot) || is_edit_war(draft, slot, fact) {
@@ -169,8 +167,7 @@ impl<S: Store> Rules<'_, S> {
 
     fn backs_beaten_value(&self, draft: &Draft<'_>, slot: &Slot) -> bool {
         let mut beaten = slot.beaten.iter().filter(|old| old.value == draft.value.digest());
-        !draft.agent.is_user()
-            && beaten.any(|old| !old.inputs.iter().any(|basis| self.world.has_changed(basis)))
+        !draft.agent.is_user() && beaten.any(|old| !self.world.any_changed(&old.inputs))
     }
 }
 

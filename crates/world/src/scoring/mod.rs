@@ -52,12 +52,6 @@ pub struct TrackRecord(Counts);
 #[serde(transparent)]
 pub struct Lesson(Option<Box<Counts>>);
 
-impl Lesson {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_none()
-    }
-}
-
 impl TrackRecord {
     /// Replaces what `lesson` taught before by what `candidates` teach now, so that no number of
     /// writes to one node counts more than once. `ruled` is the index of the candidate that a

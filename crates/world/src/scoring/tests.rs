@@ -184,7 +184,7 @@ fn a_lone_author_teaches_nothing_and_undoes_the_lesson_before() {
     record.learn(&mut lesson, &Node::new("a:y c:y d:x").candidates(), None);
     assert_ne!(record, before);
     record.learn(&mut lesson, &Node::new("a:y").candidates(), None);
-    assert!(lesson.is_empty());
+    assert_eq!(lesson, Lesson::default());
     assert_eq!(record, before);
 }
 

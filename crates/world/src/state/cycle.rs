@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use mwa_protocol::Revision;
+use mwa_protocol::{NodeName, Revision};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -109,7 +109,7 @@ impl World {
     }
 
     /// The nodes of the cycle through `id`, in dependency order; at most a hundred.
-    pub fn cycle_names(&self, id: SlotId, cycles: &mut Cycles) -> Vec<mwa_protocol::NodeName> {
+    pub fn cycle_names(&self, id: SlotId, cycles: &mut Cycles) -> Vec<NodeName> {
         let Some(cycle) = cycles.of(self, id) else { return vec![self[id].name.clone()] };
         let nodes = cycle.members.iter().filter(|&&member| self[member].family.is_none());
         let ranks: BTreeSet<_> = nodes.map(|&member| self.rank(member)).collect();

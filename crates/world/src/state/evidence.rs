@@ -1,11 +1,11 @@
 //! Presents who backs what on a node to the track record.
 
-use mwa_protocol::AgentName;
+use mwa_protocol::{AgentName, Digest};
 
 use super::{Backers, Slot, SlotId, World};
 use crate::scoring::Candidate;
 
-fn candidate(value: mwa_protocol::Digest, backers: &Backers, impact: f64) -> Candidate<'_> {
+fn candidate(value: Digest, backers: &Backers, impact: f64) -> Candidate<'_> {
     Candidate { value, backers, impact, grounding: 1.0, rework: 0 }
 }
 

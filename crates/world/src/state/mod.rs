@@ -123,6 +123,10 @@ impl World {
         self[basis.slot].digest() != basis.digest
     }
 
+    pub fn any_changed(&self, inputs: &[Basis]) -> bool {
+        inputs.iter().any(|basis| self.has_changed(basis))
+    }
+
     pub fn is_fresh(&self, position: &Position) -> bool {
         position.inputs.iter().all(|basis| !self.has_changed(basis) && !self[basis.slot].is_stale())
     }

@@ -1,5 +1,7 @@
 //! Makes slots and joins them along the map's edges and along recorded inputs.
 
+use std::collections::BTreeSet;
+
 use mwa_map::{DeclarationId, HarnessMap};
 use mwa_protocol::NodeName;
 
@@ -153,7 +155,7 @@ impl World {
     /// now. A member is left out when its whole family is there.
     pub fn current_sources(&self, id: SlotId, inputs: &[Basis]) -> Vec<Basis> {
         let all = self[id].parents.iter().copied().chain(inputs.iter().map(|basis| basis.slot));
-        let all: std::collections::BTreeSet<_> = all.collect();
+        let all: BTreeSet<_> = all.collect();
         let wanted = |&&source: &&SlotId| {
             let slot = &self[source];
             slot.declaration.is_some() && !slot.member_of.is_some_and(|whole| all.contains(&whole))
