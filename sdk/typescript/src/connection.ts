@@ -7,6 +7,7 @@ import { type Address, findProject, findServer, readText } from "./discovery.js"
 import {
   fromProblem,
   InvalidMap,
+  type MwaError,
   messageOf,
   SetupError,
   Unavailable,
@@ -26,6 +27,8 @@ export interface ConnectionOptions {
   harnessMap?: string | URL | object;
   /** How long a request is retried for. By default 30,000. */
   timeoutMs?: number;
+  /** Puts the caller's `traceparent` into the carrier, as OpenTelemetry's `propagation.inject` does. */
+  injectTrace?: (carrier: Record<string, string>) => void;
 }
 
 export interface Patience {
@@ -40,6 +43,7 @@ export const LONG_POLL_MS = 20_000;
 const ANSWER_MS = 15_000;
 const FIRST_PAUSE_MS = 20;
 const LONGEST_PAUSE_MS = 1000;
+const LONGEST_RETRY_AFTER_MS = 60_000;
 
 // Unlike the global agents, these never pick up a proxy from the environment.
 const plainAgent = new http.Agent({ keepAlive: true });
@@ -50,6 +54,12 @@ interface Outgoing extends Patience {
   path: string;
   body?: string;
   waitMs?: number;
+}
+
+interface Answer {
+  status: number;
+  headers: http.IncomingHttpHeaders;
+  text: string;
 }
 
 /** Nothing is read or sent before the first request. */
@@ -151,21 +161,23 @@ export class Connection {
   /** Sends the same bytes until they are answered, so a retried write keeps its id. */
   async #request(request: Outgoing): Promise<string> {
     let address = this.#address ?? this.#findServer();
+    const trace = this.#traceHeaders();
     let deadline: number | undefined;
     for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS)) {
       try {
-        return await this.#attempt(address, request);
+        return await this.#attempt(address, request, trace);
       } catch (error) {
         request.signal?.throwIfAborted();
         deadline ??= performance.now() + (request.retryMs ?? this.timeoutMs);
         // A server that has never answered is more likely off than restarting.
         const mayPass = error instanceof Unavailable && this.#reached;
-        if (!mayPass || performance.now() >= deadline) throw error;
+        if (!mayPass || performance.now() + error.retryAfterMs >= deadline) throw error;
         if (pauseMs < LONGEST_PAUSE_MS && pauseMs * 2 >= LONGEST_PAUSE_MS) {
           console.warn(`mwa: ${error.message}; still trying`);
         }
+        const waitMs = error.retryAfterMs + (pauseMs * (1 + Math.random())) / 2;
+        await sleep(waitMs, undefined, { signal: request.signal });
       }
-      await sleep((pauseMs * (1 + Math.random())) / 2, undefined, { signal: request.signal });
       try {
         address = this.#findServer(); // `mwa up` may come back on another port.
       } catch {
@@ -174,38 +186,65 @@ export class Connection {
     }
   }
 
-  async #attempt(address: Address, request: Outgoing): Promise<string> {
-    const { status, type, text } = await exchange(address, request).catch((error) => {
+  /** Baggage and whatever else a propagator adds is none of the server's business. */
+  #traceHeaders(): Record<string, string> {
+    const carrier: Record<string, string> = {};
+    this.#options.injectTrace?.(carrier);
+    const headers = Object.entries(carrier).filter(
+      ([name, value]) => value && ["traceparent", "tracestate"].includes(name),
+    );
+    // Refused here, because a failure to send would be retried as an outage.
+    for (const [name, value] of headers) http.validateHeaderValue(name, value);
+    return Object.fromEntries(headers);
+  }
+
+  async #attempt(address: Address, request: Outgoing, trace: object): Promise<string> {
+    const answer = await exchange(address, request, trace).catch((error) => {
       this.#reached ||= error.code === "ECONNRESET";
       const cause = error.code ?? error.message;
       throw new Unavailable(`no answer from ${address.url} (${cause}); is \`mwa up\` running?`);
     });
     this.#address = address;
     this.#reached = true;
-    if (status === 200) return text;
-    if (type?.startsWith("application/problem+json")) throw fromProblem(JSON.parse(text));
-    const Kind = [429, 502, 503, 504].includes(status) ? Unavailable : SetupError;
-    throw new Kind(`${address.url} answered ${status}, and not as an MWA server does`);
+    if (answer.status !== 200) throw refusal(address, answer);
+    return answer.text;
   }
 }
 
+function refusal({ url }: Address, { status, headers, text }: Answer): MwaError {
+  const Kind = [429, 502, 503, 504].includes(status) ? Unavailable : SetupError;
+  const error = headers["content-type"]?.startsWith("application/problem+json")
+    ? fromProblem(JSON.parse(text))
+    : new Kind(`${url} answered ${status}, and not as an MWA server does`);
+  const askedMs = Number(headers["retry-after"]) * 1000;
+  if (error instanceof Unavailable && askedMs > 0) {
+    error.retryAfterMs = Math.min(askedMs, LONGEST_RETRY_AFTER_MS);
+  }
+  return error;
+}
+
 /** One request. Redirects are not followed, so the token goes nowhere else. */
-function exchange({ url, token }: Address, { method, path, body, waitMs = 0, signal }: Outgoing) {
+function exchange({ url, token }: Address, outgoing: Outgoing, trace: object): Promise<Answer> {
+  const { method, path, body, waitMs = 0, signal } = outgoing;
   const [{ request }, agent] = url.startsWith("https") ? [https, secureAgent] : [http, plainAgent];
-  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+  const headers = {
+    ...trace,
+    authorization: `Bearer ${token}`,
+    "content-type": "application/json",
+  };
   const options = { method, headers, agent, signal, timeout: waitMs + ANSWER_MS };
-  return new Promise<{ status: number; type?: string; text: string }>((resolve, reject) => {
-    const outgoing = request(url + path, options, (response) => {
+  return new Promise((resolve, reject) => {
+    const sent = request(url + path, options, (response) => {
       const { statusCode: status = 0, headers } = response;
       let text = "";
       response.setEncoding("utf8").on("error", reject);
       response.on("data", (chunk) => {
         text += chunk;
       });
-      response.on("end", () => resolve({ status, type: headers["content-type"], text }));
+      response.on("end", () => resolve({ status, headers, text }));
     });
-    outgoing.on("timeout", () => outgoing.destroy(new Error("it took too long")));
-    outgoing.on("error", reject).end(body);
+    sent.on("timeout", () => sent.destroy(new Error("it took too long")));
+    sent.on("error", reject).end(body);
   });
 }
 

@@ -73,6 +73,8 @@ export class ClaimLost extends MwaError {
 /** No answer came in time. A write may or may not have been stored. */
 export class Unavailable extends MwaError {
   static override readonly code: string = "unavailable";
+  /** How long the server asked to be left alone for. */
+  retryAfterMs = 0;
 }
 
 /** Somebody else has the claim. */

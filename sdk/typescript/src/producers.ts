@@ -96,7 +96,7 @@ async function nextWork(session: Session, name: string, ttlMs: number): Promise<
       await new Lease(session.remote, work.claim, ttlMs).release();
     } catch (error) {
       if (!(error instanceof Unavailable)) throw error;
-      await sleep(500);
+      await sleep(Math.max(500, error.retryAfterMs));
     }
   }
   return null;

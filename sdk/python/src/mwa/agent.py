@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from .arbiters import Arbiter
-from .connection import Connection, HarnessMap
+from .connection import Connection, HarnessMap, InjectTrace
 from .errors import SetupError
 from .listeners import Listener
 from .loops import Finished, hosted_operation, wind_down
@@ -31,7 +31,8 @@ class WorldAgent:
     """With `mwa up` running, only `name` and a map or a world are needed.
 
     `harness_map`, a path or a dict, creates the world if it is missing. `timeout` is how many
-    seconds a request is retried for. Handlers may be async or plain, and may leave out arguments.
+    seconds a request is retried for. `inject_trace=opentelemetry.propagate.inject` joins requests
+    to the caller's trace. Handlers may be async or plain, and may leave out arguments.
     """
 
     def __init__(
@@ -45,11 +46,12 @@ class WorldAgent:
         watches: Iterable[str] = (),
         llm: LLMProvider | None = None,
         timeout: float = 30,
+        inject_trace: InjectTrace | None = None,
     ) -> None:
         self.name = name
         self._llm = llm
         self._connect_to = functools.partial(
-            Connection, mwa_url, token, world, harness_map, timeout
+            Connection, mwa_url, token, world, harness_map, timeout, inject_trace=inject_trace
         )
         self._remote = Remote(self._connect_to(), name)
         self.world = World(self._remote)

@@ -10,13 +10,13 @@ import logging
 import os
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from . import discovery
-from .errors import InvalidMap, SetupError, Unavailable, UnknownWorld, from_problem
+from .errors import InvalidMap, MwaError, SetupError, Unavailable, UnknownWorld, from_problem
 from .loops import network, operation
 from .nodes import Shape
 from .values import plain
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     import aiohttp
 
 HarnessMap = str | os.PathLike[str] | Mapping[str, Any]
+InjectTrace = Callable[[dict[str, str]], object]
+"""Puts the caller's `traceparent` into the dict, as `opentelemetry.propagate.inject` does."""
 
 log = logging.getLogger("mwa")
 
@@ -32,6 +34,7 @@ LONG_POLL_MS = 20_000
 _ANSWER_S = 15
 """How long an attempt may take, beyond the wait that it asked for."""
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 1.0
+_LONGEST_RETRY_AFTER_S = 60
 
 
 @functools.cache
@@ -56,11 +59,13 @@ class Connection:
         harness_map: HarnessMap | None,
         timeout: float,
         token_file: str = "connection.json",
+        inject_trace: InjectTrace | None = None,
     ) -> None:
         self._find_server = functools.partial(discovery.find_server, url, token, token_file)
         self._address: discovery.Address | None = None
         self._reached = False
         self._map = harness_map
+        self._inject_trace = inject_trace
         self._shape: Shape | None = None
         self._opening = asyncio.Lock()
         self._path: str | None = None
@@ -147,11 +152,11 @@ class Connection:
                 if deadline is None:
                     deadline = time.monotonic() + (self.timeout if retry_s is None else retry_s)
                 # A server that has never answered is more likely off than restarting.
-                if not self._reached or time.monotonic() >= deadline:
+                if not self._reached or time.monotonic() + error.retry_after >= deadline:
                     raise
                 if pause_s < _LONGEST_PAUSE_S <= pause_s * 2:
                     log.warning("%s; still trying", error)
-            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+                await asyncio.sleep(error.retry_after + pause_s * random.uniform(0.5, 1))
             pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
             with contextlib.suppress(SetupError):  # `mwa up` may come back on another port.
                 address = self._find_server()
@@ -167,6 +172,7 @@ class Connection:
                 address.url + path,
                 data=data,
                 headers={
+                    **self._trace_headers(),
                     "Authorization": f"Bearer {address.token}",
                     "Content-Type": "application/json",
                 },
@@ -184,11 +190,27 @@ class Connection:
             ) from None
         if response.status == 200:
             return body
-        if response.content_type == "application/problem+json":
-            problem = json.loads(body)
-            raise from_problem(problem["code"], problem["detail"], problem.get("items", []))
+        raise _refusal(address, response, body)
+
+    def _trace_headers(self) -> dict[str, str]:
+        """Baggage and whatever else a propagator adds is none of the server's business."""
+        carrier: dict[str, str] = {}
+        if self._inject_trace is not None:
+            self._inject_trace(carrier)
+        return {name: carrier[name] for name in ("traceparent", "tracestate") if carrier.get(name)}
+
+
+def _refusal(address: discovery.Address, response: aiohttp.ClientResponse, body: bytes) -> MwaError:
+    if response.content_type == "application/problem+json":
+        problem = json.loads(body)
+        error = from_problem(problem["code"], problem["detail"], problem.get("items", []))
+    else:
         kind = Unavailable if response.status in (429, 502, 503, 504) else SetupError
-        raise kind(f"{address.url} answered {response.status}, and not as an MWA server does")
+        error = kind(f"{address.url} answered {response.status}, and not as an MWA server does")
+    seconds = response.headers.get("Retry-After", "")
+    if isinstance(error, Unavailable) and seconds.isdecimal():
+        error.retry_after = min(float(seconds), _LONGEST_RETRY_AFTER_S)
+    return error
 
 
 def _load(harness_map: HarnessMap) -> tuple[bytes, str | None]:

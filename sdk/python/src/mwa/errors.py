@@ -73,6 +73,8 @@ class Unavailable(MwaError):
     """No answer came in time. A write may or may not have been stored."""
 
     code = "unavailable"
+    retry_after: float = 0
+    """The seconds that the server asked to be left alone for."""
 
 
 class ClaimHeld(MwaError):

@@ -58,10 +58,10 @@ class Producer:
             lease = Lease(remote.connection, remote.agent, self.ttl, 0, "next_work", nodes=[name])
             try:
                 work = (await asyncio.wrap_future(lease.answer))["work"]
-            except Unavailable:
+            except Unavailable as error:
                 work = None
                 wanted.set()
-                await asyncio.sleep(1)
+                await asyncio.sleep(max(1, error.retry_after))
             except BaseException:
                 lease.end()
                 raise
