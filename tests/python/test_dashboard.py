@@ -1,7 +1,7 @@
 """The dashboard, in Chromium."""
 
 import shutil
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -131,6 +131,18 @@ async def test_it_guides_a_newcomer_and_outlasts_a_restart(page, private_server)
     await expect(card(page, "user_intent")).to_contain_text("back again")
     await page.get_by_role("link", name="Health").click()
     await expect(page.get_by_text("runs without Neo4j")).to_be_visible()
+
+
+async def test_the_link_to_neo4j_browser_names_the_server_the_user_and_the_world(
+    page, graph_server
+):
+    world, admin = graph_server.create_world(), graph_server.admin
+    await enter(page, graph_server, world)
+    await page.get_by_role("link", name="Health").click()
+    link = await page.get_by_role("link", name="Open in Neo4j Browser").get_attribute("href")
+    query = dict(parse_qsl(urlsplit(link).query))
+    assert link.startswith(admin["neo4j_http_url"]) and world in query["arg"]
+    assert query["dbms"] == admin["neo4j_url"].replace("//", f"//{admin['neo4j_user']}@")
 
 
 async def test_both_themes_can_be_chosen(page, server):

@@ -122,7 +122,6 @@ function box(world, conflict, refresh) {
         `${rivals.length - shown.length} more rivals: `,
         h("code", `mwa conflicts ${id}`),
       ),
-
     mistake,
   );
 }

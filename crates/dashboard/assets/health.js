@@ -67,8 +67,13 @@ function browserLink(world, { neo4j_http_url, neo4j_url }) {
   const query = `MATCH path = (:Fact {world: '${world.name}'})-[:OF]->(:Node) RETURN path LIMIT 300`;
   // In a container the server reaches Neo4j by a name that this browser can't; Browser then asks.
   const isShared = neo4j_url?.includes(`//${new URL(neo4j_http_url).hostname}:`);
-  const server = isShared ? `dbms=${encodeURIComponent(neo4j_url)}&` : "";
+  // Without a user in the address, Browser leaves that field of its form empty.
+  const server = isShared ? `dbms=${encodeURIComponent(neo4j_url.replace("//", "//neo4j@"))}&` : "";
   const href = `${neo4j_http_url}/browser/?${server}cmd=edit&arg=${encodeURIComponent(query)}`;
   const link = h("a", { href, target: "_blank", rel: "noreferrer" }, "Open in Neo4j Browser");
-  return h("p", link, h("span.faint", "; ", h("code", "mwa connection"), " prints its password."));
+  return h(
+    "p",
+    link,
+    h("span.faint", "; ", h("code", "mwa connection neo4j_password"), " prints its password."),
+  );
 }

@@ -32,7 +32,7 @@ export const cut = (text, length) => (text.length > length ? `${text.slice(0, le
 export const brief = (value) => cut(JSON.stringify(value), 80);
 export const whole = (value) =>
   h("pre", { tabIndex: 0 }, cut(JSON.stringify(value, null, 2), 20_000));
-export const percent = (share) => `${Math.floor(share * 100 + 1e-6)}%`;
+export const percent = (share) => `${Math.round(share * 100)}%`;
 export const clock = (time) => new Date(time).toLocaleTimeString();
 export const count = (number, noun) =>
   `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
