@@ -1,5 +1,6 @@
 """The Python half of the team: one agent follows a folder's files, one lints, one runs tests."""
 
+import contextlib
 import hashlib
 import json
 import subprocess
@@ -58,7 +59,7 @@ def scan():
     }
 
 
-with linter, tester, scanner:
+with contextlib.suppress(KeyboardInterrupt), linter, tester, scanner:
     known = scanner.world.read_family("python") | scanner.world.read_family("typescript")
     while True:
         found = scan()

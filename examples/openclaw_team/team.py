@@ -6,15 +6,18 @@ team waits for somebody else to write `user_intent`.
 
 import asyncio
 import contextlib
+import os
 import sys
 from pathlib import Path
 
 from mwa import Result, WorldAgent
 
 MAP = Path(__file__).parents[2] / "harness_maps/openclaw_agent_builder.json"
+# Not the world that the map names, where a `user_intent` from another example could outrank ours.
+WORLD = os.environ.get("MWA_WORLD", "openclaw_team")
 
 architect, platform, security, quality = team = [
-    WorldAgent(name=name, harness_map=MAP)
+    WorldAgent(name=name, harness_map=MAP, world=WORLD)
     for name in ("architect", "platform", "security", "quality")
 ]
 
@@ -97,7 +100,7 @@ async def observability(inputs):
 
 
 async def design(intents):
-    client = WorldAgent(name="client", harness_map=MAP)
+    client = WorldAgent(name="client", harness_map=MAP, world=WORLD)
     before = {}
     async with contextlib.AsyncExitStack() as running:
         for agent in team:
