@@ -14,6 +14,7 @@ from mwa import WorldAgent
 
 EXAMPLES = ROOT / "examples"
 HEADLINES = "Five things to know about tides\nFive things to know about volcanoes\n"
+LICENCE = (ROOT / "LICENSE").read_text()
 
 
 def run(*command, **options):
@@ -43,24 +44,14 @@ def client(server, environment):
     return make
 
 
-@pytest.fixture(scope="module")
-def node_project(tmp_path_factory):
-    """A copy of `code_team`, with the SDK installed from its tarball."""
-    folder = tmp_path_factory.mktemp("node") / "code_team"
-    left_out = shutil.ignore_patterns("node_modules", "dist")
-    shutil.copytree(EXAMPLES / "code_team", folder, ignore=left_out)
-    pack = ["npm", "pack", "--silent", "--pack-destination", folder]
-    tarball = run(ROOT / "scripts/node", *pack, cwd=ROOT / "sdk/typescript").strip()
-    run("npm", "install", "--prefer-offline", "--no-audit", "--no-fund", f"./{tarball}", cwd=folder)
-    return folder
-
-
 def test_the_quickstart_from_the_wheel(tmp_path, environment):
     run("uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT / "sdk/python")
     run("uv", "venv", "--quiet", "--python", sys.executable, tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     run("uv", "pip", "install", "--quiet", "--python", python, *tmp_path.glob("*.whl"))
     assert list(tmp_path.glob("venv/lib/*/site-packages/mwa/py.typed"))
+    (licence,) = tmp_path.glob("venv/lib/*/site-packages/mwa-*/licenses/LICENSE")
+    assert licence.read_text() == LICENCE
     script = shutil.copy(EXAMPLES / "quickstart/quickstart.py", tmp_path)
     done = subprocess.run([python, script], cwd=tmp_path, env=environment, capture_output=True)
     assert (done.stdout.decode(), done.stderr) == (HEADLINES, b"")
@@ -69,6 +60,7 @@ def test_the_quickstart_from_the_wheel(tmp_path, environment):
 def test_the_quickstart_from_the_tarball(node_project, environment):
     script = shutil.copy(EXAMPLES / "quickstart/quickstart.mjs", node_project)
     assert run("node", script, cwd=node_project, env=environment) == HEADLINES
+    assert (node_project / "node_modules/mwa/LICENSE").read_text() == LICENCE
 
 
 def test_openclaw_team_redoes_what_a_new_intent_affects(environment):
@@ -112,6 +104,7 @@ def test_the_arbiter_picks_the_lowest_offer(program, node_project, environment, 
 def test_code_team_runs_only_the_tools_that_an_edit_needs(node_project, environment, client):
     world, project = client("onlooker", node_project / "map.json"), node_project / "project"
     run("npm", "run", "prestart", cwd=node_project)
+    shutil.copy(ROOT / "pytest.ini", node_project)  # As in the checkout, where users run it.
     log = node_project / "log"
     environment["PATH"] = f"{node_project}/node_modules/.bin:{environment['PATH']}"
 

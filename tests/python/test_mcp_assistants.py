@@ -38,7 +38,7 @@ class Host:
 
 
 @pytest.fixture(scope="module")
-def installed():
+def host_packages():
     wanted, marker = (HOSTS / "package-lock.json").read_text(), HOSTS / "node_modules/.installed"
     if not marker.exists() or marker.read_text() != wanted:
         command = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
@@ -47,7 +47,7 @@ def installed():
 
 
 @pytest.fixture
-def start(installed):
+def start(host_packages):
     with ExitStack() as processes:
 
         def start(folder, environment, major=1, target=MWA):

@@ -17,7 +17,7 @@ def test_the_typescript_sdk(private_server):
 
 CONTEXT = """
 import assert from "node:assert/strict";
-import { WorldAgent } from "./dist/index.js";
+import { WorldAgent } from "./build/context/index.js";
 
 const { world } = new WorldAgent({ name: "a" });
 await world.transact({ user_intent: "sort mail", llm_provider: "one", cost_budget: 5 });
@@ -31,7 +31,7 @@ await world.step(async () => {
 
 def test_context_counts_the_focus_and_upstream_as_read(graph_server):
     sdk = ROOT / "sdk/typescript"
-    subprocess.run([ROOT / "scripts/node", "tsc"], cwd=sdk, check=True)
+    subprocess.run([ROOT / "scripts/node", "tsc", "--outDir", "build/context"], cwd=sdk, check=True)
     environment = {**graph_server.environment, "MWA_WORLD": graph_server.create_world()}
     command = ["node", "--input-type=module", "--eval", CONTEXT]
     subprocess.run(command, cwd=sdk, env=environment, check=True)
