@@ -74,11 +74,6 @@ impl Report {
     }
 }
 
-/// Whether `node` is the one named, or a member of the family named.
-pub(crate) fn covers(name: &NodeName, node: &NodeName) -> bool {
-    name == node || name.as_str() == node.split().0
-}
-
 /// A crew without a map may be a guest in a world whose other nodes are not its business.
 pub(crate) fn concerns(crew: &Crew, node: &NodeName) -> bool {
     crew.map.is_some() || node.as_str().starts_with(ledger::PREFIX)
@@ -87,8 +82,9 @@ pub(crate) fn concerns(crew: &Crew, node: &NodeName) -> bool {
 /// A stale fact answers an earlier task or earlier inputs, so it is left out.
 pub(crate) fn findings(crew: &Crew, facts: &Facts) -> Vec<Finding> {
     let mut merged = IndexMap::new();
-    let chosen = |name| facts.iter().filter(move |(node, fact)| covers(name, node) && !fact.stale);
-    for (node, fact) in crew.result.iter().flat_map(chosen) {
+    let candidates = crew.result.iter().cartesian_product(facts);
+    for (_, (node, fact)) in candidates.filter(|(name, (node, it))| name.covers(node) && !it.stale)
+    {
         let backs = |worker: &AgentName| fact.supporters.contains(worker);
         let finder = crew.members.iter().find(|member| member.workers.iter().any(backs));
         let finder = finder.map_or(&fact.agent, |member| &member.name);
@@ -113,7 +109,7 @@ pub(crate) fn findings(crew: &Crew, facts: &Facts) -> Vec<Finding> {
 /// What still stands in the way, besides the members in quarantine.
 pub(crate) fn obstacles(crew: &Crew, view: &WorldView, members: &[Entry]) -> Vec<String> {
     let produces = |node: &NodeName| {
-        crew.members.iter().flat_map(|member| &member.produces).any(|name| covers(name, node))
+        crew.members.iter().flat_map(|member| &member.produces).any(|name| name.covers(node))
     };
     let anyone_is_out = members.iter().any(|entry| entry.state == State::Quarantined);
     let stuck = view.waiting.iter().filter(|waiting| match waiting.cause {

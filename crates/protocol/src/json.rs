@@ -6,55 +6,92 @@ use crate::{Code, Problem, limits};
 
 /// Parses a request, naming the field and place of any mistake.
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
-    if bytes.len() > limits::REQUEST_BYTES {
-        return Err(Problem::too_large("the request", bytes.len(), limits::REQUEST_BYTES));
-    }
+    let survey = Survey::of(bytes)?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let parsed = serde_json::from_slice(bytes).map_err(|error| explain::<T>(bytes, &error))?;
-    match oversized_integer(bytes) {
-        None => Ok(parsed),
-        Some(digits) => Err(Problem::invalid(format!(
-            "the integer {digits:.40} does not fit in 64 bits and would lose digits; \
-             send it as a string"
-        ))),
-    }
+    survey.check_integers().map(|()| parsed)
+}
+
+/// For text that another parser will read: refuses what is too large, or would lose digits.
+pub fn check_json(bytes: &[u8]) -> Result<(), Problem> {
+    Survey::of(bytes)?.check_integers()
 }
 
 /// Tracking the path costs time, so it is done in a second pass, for bad requests only.
 fn explain<T: DeserializeOwned>(bytes: &[u8], error: &serde_json::Error) -> Problem {
-    if error.to_string().starts_with("recursion limit") {
+    let message = error.to_string();
+    if message.starts_with("recursion limit") {
         let detail = format!("the JSON is nested too deep; the limit is {}", limits::VALUE_DEPTH);
         return Problem::new(Code::TooLarge, detail);
     }
     if !error.is_data() {
-        return Problem::new(Code::InvalidJson, format!("this is not valid JSON: {error}"));
+        let hint = match message.contains("hex escape") {
+            true => "; half of a surrogate pair is not text, so cut strings between characters",
+            false => "",
+        };
+        return Problem::new(Code::InvalidJson, format!("this is not valid JSON: {error}{hint}"));
     }
     let mut source = serde_json::Deserializer::from_slice(bytes);
     let traced = serde_path_to_error::deserialize::<_, T>(&mut source).err();
-    Problem::invalid(traced.map_or_else(|| error.to_string(), |traced| traced.to_string()))
+    Problem::invalid(traced.map_or(message, |traced| traced.to_string()))
 }
 
-/// Finds, in valid JSON, an integer that the parser has silently turned into a float.
-fn oversized_integer(bytes: &[u8]) -> Option<&str> {
-    let mut at = 0;
-    while let Some(&byte) = bytes.get(at) {
-        let start = at;
-        at += 1;
-        if byte == b'"' {
-            while *bytes.get(at)? != b'"' {
-                at += if bytes[at] == b'\\' { 2 } else { 1 };
-            }
-            at += 1;
-        } else if matches!(byte, b'-' | b'0'..=b'9') {
-            at += bytes[at..].iter().take_while(|byte| b"0123456789.eE+-".contains(byte)).count();
-            let number = str::from_utf8(&bytes[start..at]).ok()?;
-            let fits = || number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok();
-            if !number.contains(['.', 'e', 'E']) && !fits() {
-                return Some(number);
-            }
+/// What has to be seen in the text, because parsing loses it or costs too much.
+struct Survey<'a> {
+    /// The first integer that a parser would silently turn into a float.
+    oversized: Option<&'a str>,
+}
+
+impl<'a> Survey<'a> {
+    /// Parsed, brackets and commas take a hundred times their size. So JSON that has more of them
+    /// than an event could hold is refused before it is parsed.
+    fn of(bytes: &'a [u8]) -> Result<Self, Problem> {
+        if bytes.len() > limits::REQUEST_BYTES {
+            return Err(Problem::too_large("the request", bytes.len(), limits::REQUEST_BYTES));
         }
+        let (mut at, mut marks, mut oversized) = (0, 0, None);
+        while let Some(&byte) = bytes.get(at) {
+            let start = at;
+            at += 1;
+            match byte {
+                b'"' => {
+                    while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != b'"') {
+                        at += if byte == b'\\' { 2 } else { 1 };
+                    }
+                    at += 1;
+                }
+                b'-' | b'0'..=b'9' => {
+                    let in_number = |byte: &&u8| b"0123456789.eE+-".contains(byte);
+                    at += bytes[at..].iter().take_while(in_number).count();
+                    oversized = oversized.or_else(|| oversized_integer(&bytes[start..at]));
+                }
+                b'[' | b']' | b'{' | b'}' | b',' | b':' => {}
+                _ => continue,
+            }
+            marks += 1;
+        }
+        if marks > limits::COMMIT_BYTES {
+            let what = "the request, even with its text left out,";
+            return Err(Problem::too_large(what, marks, limits::COMMIT_BYTES));
+        }
+        Ok(Self { oversized })
     }
-    None
+
+    fn check_integers(&self) -> Result<(), Problem> {
+        let Some(digits) = self.oversized else { return Ok(()) };
+        Err(Problem::invalid(format!(
+            "the integer {digits:.40} does not fit in 64 bits and would lose digits; \
+             send it as a string"
+        )))
+    }
+}
+
+fn oversized_integer(number: &[u8]) -> Option<&str> {
+    let number = str::from_utf8(number).ok()?;
+    let digits = number.strip_prefix('-').unwrap_or(number);
+    let is_integer = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    (is_integer && number.parse::<i64>().is_err() && number.parse::<u64>().is_err())
+        .then_some(number)
 }
 
 #[cfg(test)]

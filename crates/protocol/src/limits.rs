@@ -1,4 +1,6 @@
 //! Sizes, depths and waits. They are the same on every transport.
+//!
+//! A test holds `docs/limits.md` to these.
 
 /// One value, as compact JSON.
 pub const VALUE_BYTES: usize = 256 * 1024;
@@ -29,6 +31,19 @@ pub const TRANSACTION_STEPS: usize = 1000;
 pub const RIVALS: usize = 1000;
 /// Writes waiting in one conflict.
 pub const CONFLICT_EPISODES: usize = 10_000;
+/// Facts that one write retracts through constraints. More would not fit in one event.
+pub const CLASHES: usize = 1000;
+/// One list of node names in an event or a notice.
+pub const NAME_LIST_BYTES: usize = 128 * 1024;
+/// The supporters of a fact, the scores of a verdict, and the steps of a stale path in a list.
+pub const LISTED: usize = 100;
+/// The nodes that a world is shown to be waiting for.
+pub const WAITING: usize = 1000;
+/// Calls in flight and subscriptions on one WebSocket, together.
+pub const SOCKET_TASKS: usize = 1024;
+pub const TOKENS: usize = 10_000;
+/// The `question` of a request for context.
+pub const QUESTION_BYTES: usize = 8 * 1024;
 pub const DEFAULT_PAGE: usize = 1000;
 pub const LONGEST_PAGE: usize = 10_000;
 /// How long a write waits for its verdict unless it says otherwise.

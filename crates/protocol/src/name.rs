@@ -79,6 +79,11 @@ impl NodeName {
             _ => (&self.0, None),
         }
     }
+
+    /// Whether `node` is this node, or a member of the family that has this bare name.
+    pub fn covers(&self, node: &Self) -> bool {
+        self == node || self.as_str() == node.split().0
+    }
 }
 
 macro_rules! text_traits {

@@ -100,7 +100,7 @@ fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, Problem> {
 }
 
 /// The whole body, whatever its `Content-Type`.
-pub(crate) struct Body(pub(crate) Vec<u8>);
+pub struct Body(pub Vec<u8>);
 
 impl<S: Sync + Send> FromRequest<S> for Body {
     type Rejection = Refusal;

@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::caller::Caller;
+pub use self::extract::Body;
 use self::listener::Listener;
 use self::presence::Roster;
 pub use self::reply::Refusal;

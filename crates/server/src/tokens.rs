@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::stream::RawMessageErrorKind;
 use async_nats::jetstream::{self, kv};
-use mwa_protocol::{Code, IssueToken, Problem, Time, TokenView, WorldName};
+use mwa_protocol::{Code, IssueToken, Problem, Time, TokenView, WorldName, limits::TOKENS};
 use mwa_runtime::Runtime;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,6 @@ use crate::caller::invalid_token;
 const BUCKET: &str = "mwa_tokens";
 /// Lets a scanner recognise a leaked token, which is `mwa_<id>_<secret>`.
 const PREFIX: &str = "mwa_";
-const MOST_TOKENS: usize = 10_000;
 const LONGEST_LIFE_MS: u64 = 3650 * 24 * 60 * 60 * 1000;
 /// How soon a server notices an expiry, or a revocation made through another server.
 const REFRESH: Duration = Duration::from_millis(500);
@@ -91,8 +90,8 @@ impl TokenStore {
                 "a token lasts from 1 ms to 10 years; leave the time out for one that never expires",
             ));
         }
-        if self.records.read().len() >= MOST_TOKENS {
-            let detail = format!("there are {MOST_TOKENS} tokens, which is the limit; revoke some");
+        if self.records.read().len() >= TOKENS {
+            let detail = format!("there are {TOKENS} tokens, which is the limit; revoke some");
             return Err(Problem::new(Code::TooLarge, detail));
         }
         let id = hex::encode(rand::random::<[u8; 6]>());

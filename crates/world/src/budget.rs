@@ -1,9 +1,6 @@
 //! Keeps events, notices and pages within the size of a message.
 
-use mwa_protocol::NodeName;
-
-/// The room for one list of node names in an event or a notice.
-const NAME_LIST_BYTES: usize = 128 * 1024;
+use mwa_protocol::{NodeName, limits::NAME_LIST_BYTES};
 
 /// Bytes that are left.
 pub(crate) struct Budget(pub usize);

@@ -76,9 +76,6 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
 
 impl Args {
     fn selects(&self, event: &Event, part: &Part) -> bool {
-        let covers = |wanted: &NodeName, node: &NodeName| {
-            node == wanted || node.split().0 == wanted.as_str()
-        };
         self.from.is_none_or(|from| event.revision >= from)
             && self.to.is_none_or(|to| event.revision <= to)
             && self.since.is_none_or(|since| event.time >= since)
@@ -86,7 +83,7 @@ impl Args {
             && self
                 .node
                 .as_ref()
-                .is_none_or(|wanted| part.nodes.iter().any(|node| covers(wanted, node)))
+                .is_none_or(|wanted| part.nodes.iter().any(|node| wanted.covers(node)))
             && self.agent.as_ref().is_none_or(|agent| part.agents.contains(agent))
     }
 }

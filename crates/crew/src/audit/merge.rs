@@ -9,7 +9,7 @@ use mwa_protocol::{
 };
 
 use super::{Evidence, Lives};
-use crate::{Finding, ledger, report::covers};
+use crate::{Finding, ledger};
 
 /// The value that each node was left with, and the last agent to back it.
 fn standing(evidence: &Evidence) -> BTreeMap<&NodeName, (&Value, &AgentName)> {
@@ -53,7 +53,7 @@ pub(super) fn faults(evidence: &Evidence, lives: &Lives, findings: &[Finding]) -
     // Each value is held against its source: its node with a map, and without one its finder.
     let mut logged = HashMap::new();
     for (node, (value, agent)) in standing(evidence) {
-        if evidence.stale.contains(node) || !evidence.result.iter().any(|name| covers(name, node)) {
+        if evidence.stale.contains(node) || !evidence.result.iter().any(|name| name.covers(node)) {
             continue;
         }
         match (node.split(), value.as_array()) {

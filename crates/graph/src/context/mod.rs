@@ -8,7 +8,10 @@ mod text;
 mod walk;
 
 use mwa_map::HarnessMap;
-use mwa_protocol::{Code, Context, GetContext, GetMap, GetSummary, NodeName, Problem, WorldName};
+use mwa_protocol::{
+    Code, Context, GetContext, GetMap, GetSummary, NodeName, Problem, WorldName,
+    limits::QUESTION_BYTES,
+};
 use neo4rs::Query;
 use serde::Deserialize;
 
@@ -21,7 +24,6 @@ use crate::{Graph, Source, search};
 const DEFAULT_BUDGET_BYTES: usize = 16 * 1024;
 const BUDGET_BYTES: std::ops::RangeInclusive<usize> = 512..=4 * 1024 * 1024;
 const DEFAULT_DEPTH: u8 = 3;
-const QUESTION_BYTES: usize = 8 * 1024;
 /// The most nodes that a question puts in focus.
 const MATCHES: usize = 8;
 /// A match counts if it scores this share of the best one.

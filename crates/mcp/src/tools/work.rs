@@ -128,9 +128,7 @@ impl Visit<'_> {
         let mut unread = redo.omitted;
         let clipped = redo.inputs.keys().enumerate().filter(|(index, _)| !is_shown(*index));
         unread.extend(clipped.map(|(_, input)| input.clone()));
-        let overlaps = |one: &NodeName, other: &NodeName| {
-            one == other || one.as_str() == other.split().0 || one.split().0 == other.as_str()
-        };
+        let overlaps = |one: &NodeName, other: &NodeName| one.covers(other) || other.covers(one);
         let mut shown = redo.based_on;
         shown.retain(|read, _| *read != node && !unread.iter().any(|input| overlaps(read, input)));
 

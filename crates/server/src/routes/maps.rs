@@ -6,6 +6,7 @@ use axum::response::IntoResponse;
 use mwa_map::HarnessMap;
 use mwa_protocol::{
     Access, ApplyMap, Code, Create, Created, GetMap, MapChange, Problem, Revision, Value,
+    check_json,
 };
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -106,6 +107,7 @@ fn if_match(headers: &HeaderMap) -> Result<Option<Revision>, Problem> {
 
 /// Only the text shows a key that is written twice, and the line of a mistake.
 async fn parse(body: Vec<u8>) -> Result<Value, Problem> {
+    check_json(&body)?;
     let text = String::from_utf8(body).map_err(|error| {
         Problem::new(Code::InvalidJson, format!("the map is not UTF-8 ({error}); save it as UTF-8"))
     })?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::state::{Backers, Basis, SlotId, World};
 
 /// A fact lists this many of its supporters.
-const LISTED_SUPPORTERS: usize = 100;
+const LISTED_SUPPORTERS: usize = mwa_protocol::limits::LISTED;
 
 /// An episode, apart from the other steps of its event.
 #[derive(Serialize, Deserialize)]

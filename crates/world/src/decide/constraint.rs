@@ -6,13 +6,11 @@ use mwa_map::{Constraint, DeclarationId};
 use mwa_protocol::{
     NodeName, Value,
     event::{Action, Clash},
+    limits::CLASHES,
 };
 
 use super::draft::Draft;
 use crate::state::{Slot, World};
-
-/// More would not fit in one event.
-const MOST_CLASHES: usize = 1000;
 
 /// What a node is to hold; none if it is to be unset.
 pub(super) struct Proposal<'a> {
@@ -88,10 +86,10 @@ impl World {
                             constraint: format!("{:.300}", constraint.text),
                         });
                     }
-                    if clashes.len() > MOST_CLASHES {
+                    if clashes.len() > CLASHES {
                         let cause = broken(constraint, &why);
                         return Err(format!(
-                            "over {MOST_CLASHES} facts would break {cause}; retract them first"
+                            "over {CLASHES} facts would break {cause}; retract them first"
                         ));
                     }
                 }

@@ -213,7 +213,7 @@ impl<'a, S: Store> Rules<'a, S> {
             let mut input = self.input(&parent, slot.map_or(Revision::UNSET, Slot::revision))?;
             if let Some(family) = slot.and_then(|slot| slot.family.as_ref()) {
                 let members =
-                    draft.inputs[..listed].iter().filter(|member| is_member(&member.node, &parent));
+                    draft.inputs[..listed].iter().filter(|member| parent.covers(&member.node));
                 let read = members.fold(family.digest, |digest, member| {
                     let now =
                         self.world.slot(member.node.as_str()).map_or(Digest::UNSET, Slot::digest);
@@ -226,8 +226,4 @@ impl<'a, S: Store> Rules<'a, S> {
         }
         Ok(())
     }
-}
-
-fn is_member(node: &NodeName, family: &NodeName) -> bool {
-    matches!(node.split(), (base, Some(_)) if base == family.as_str())
 }

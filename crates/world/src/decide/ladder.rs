@@ -4,7 +4,9 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use mwa_map::DeclarationId;
-use mwa_protocol::{AgentName, Confidence, Decision, Resolution, Rule, Score, event::Clash};
+use mwa_protocol::{
+    AgentName, Confidence, Decision, Resolution, Rule, Score, event::Clash, limits::LISTED,
+};
 
 use super::{constraint::Proposal, draft::check_value};
 use crate::{
@@ -12,8 +14,6 @@ use crate::{
     state::{Dispute, Position, SlotId, World},
 };
 
-/// Scores are kept for this many rivals.
-const MOST_SCORES: usize = 100;
 /// Counting rework stops here, so that weighing never costs more in a larger world.
 const MOST_REWORK: usize = 256;
 
@@ -232,7 +232,7 @@ impl World {
         let weighed = self.track_record.weigh(&slot.lesson, &candidates, self.map.weights());
         let mut scored: Vec<_> = rivals.into_iter().zip(weighed).collect();
         scored.sort_by_key(|(_, weighed)| Reverse(weighed.probability));
-        let scoring = scored.iter().take(MOST_SCORES).map(|(rival, weighed)| Score {
+        let scoring = scored.iter().take(LISTED).map(|(rival, weighed)| Score {
             revision: rival.position.revision,
             score: weighed.score,
             probability: weighed.probability,

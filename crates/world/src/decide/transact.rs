@@ -155,10 +155,7 @@ impl<S: Store> Rules<'_, S> {
     pub(super) fn without_retracted(&self, inputs: &mut [Input], clashes: &[Clash]) -> bool {
         let mut found = false;
         for input in inputs.iter_mut().filter(|input| input.outdated.is_none()) {
-            let falls = |clash: &&Clash| {
-                clash.node == input.node || clash.node.split().0 == input.node.as_str()
-            };
-            if let Some(clash) = clashes.iter().find(falls) {
+            if let Some(clash) = clashes.iter().find(|clash| input.node.covers(&clash.node)) {
                 input.revision =
                     if clash.node == input.node { Revision::UNSET } else { self.revision() };
                 found = true;

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A list shows this many steps of each stale path.
-pub(super) const LISTED_STEPS: usize = 100;
+pub(super) const LISTED_STEPS: usize = mwa_protocol::limits::LISTED;
 
 impl<S: Store> Reader<'_, S> {
     pub fn reading(&self, GetFact { node, at, valid_at }: GetFact) -> Result<Reading, Problem> {

@@ -1,10 +1,8 @@
 //! Says why a world is not settled, and who can act.
 
-use mwa_protocol::{AgentName, Cause, Waiting};
+use mwa_protocol::{AgentName, Cause, Waiting, limits::WAITING};
 
 use crate::state::{Cycles, RedoState, SlotId, World};
-
-const MOST_WAITING: usize = 1000;
 
 impl World {
     pub fn waiting(&self) -> Vec<Waiting> {
@@ -12,11 +10,7 @@ impl World {
         let unsettled = || self.unsettled.iter().map(|&(_, id)| id);
         let causes = unsettled().filter(|&id| self.cause(id) != Cause::Upstream);
         let knock_ons = unsettled().filter(|&id| self.cause(id) == Cause::Upstream);
-        causes
-            .chain(knock_ons)
-            .take(MOST_WAITING)
-            .map(|id| self.explain_wait(id, &mut cycles))
-            .collect()
+        causes.chain(knock_ons).take(WAITING).map(|id| self.explain_wait(id, &mut cycles)).collect()
     }
 
     fn cause(&self, id: SlotId) -> Cause {

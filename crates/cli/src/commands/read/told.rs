@@ -45,10 +45,7 @@ pub async fn show(
     for Notice { seq, revision, news } in &notices {
         for (name, value) in values_in(news) {
             let current = view.facts.get(name).map(|fact| &fact.value) == value;
-            if node
-                .as_ref()
-                .is_none_or(|wanted| name == wanted || name.split().0 == wanted.as_str())
-            {
+            if node.as_ref().is_none_or(|wanted| wanted.covers(name)) {
                 told.insert(
                     name,
                     Told { value: value.cloned(), seq: *seq, revision: *revision, current },

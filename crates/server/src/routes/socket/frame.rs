@@ -26,8 +26,8 @@ pub(super) struct Subscribe {
 /// The request stays raw at first, so that a mistake in it is answered under its reference.
 #[derive(Deserialize)]
 struct Envelope<'a> {
-    #[serde(default, rename = "ref")]
-    reference: Reference,
+    #[serde(borrow, rename = "ref")]
+    reference: Option<&'a RawValue>,
     #[serde(borrow)]
     call: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -42,16 +42,23 @@ pub(super) fn read(bytes: &[u8]) -> (Reference, Result<Ask, Problem>) {
             return (Json::Null, Err(Problem::new(Code::InvalidJson, detail)));
         }
     };
-    if reference.to_string().len() > limits::ID_BYTES {
-        let detail = format!("`ref` is too long; the limit is {} bytes", limits::ID_BYTES);
-        return (Json::Null, Err(Problem::new(Code::TooLarge, detail)));
-    }
+    let reference = match reference.map_or(Ok(Json::Null), read_reference) {
+        Ok(reference) => reference,
+        Err(problem) => return (Json::Null, Err(problem)),
+    };
     let ask = match (call, subscribe) {
         (Some(call), None) => parse_json(call.get().as_bytes()).map(Ask::Call),
         (None, Some(subscribe)) => parse_json(subscribe.get().as_bytes()).map(Ask::Subscribe),
         _ => Err(Problem::invalid("a frame has `ref`, and either `call` or `subscribe`")),
     };
     (reference, ask)
+}
+
+fn read_reference(text: &RawValue) -> Result<Reference, Problem> {
+    match text.get().len() {
+        ..=limits::ID_BYTES => parse_json(text.get().as_bytes()),
+        bytes => Err(Problem::too_large("`ref`", bytes, limits::ID_BYTES)),
+    }
 }
 
 pub(super) fn answer(reference: &Reference, body: &[u8]) -> Message {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use axum::extract::ws::{Message, WebSocket};
 use futures::SinkExt;
-use mwa_protocol::{AgentName, Code, Problem};
+use mwa_protocol::{AgentName, Code, Problem, limits::SOCKET_TASKS};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Instant, interval_at, timeout};
 
@@ -18,8 +18,6 @@ use super::frame::{self, Ending};
 use super::peer::{Done, Peer};
 use crate::feed::Feed;
 
-/// Calls in flight and subscriptions, together.
-const MOST_TASKS: usize = 1024;
 const PING: Duration = Duration::from_secs(20);
 const UNANSWERED_PINGS: u32 = 3;
 
@@ -100,12 +98,12 @@ impl Session {
         }
         let (reference, ask) = frame::read(&message.into_data());
         let problem = match ask {
-            Ok(ask) if self.tasks.len() < MOST_TASKS => {
+            Ok(ask) if self.tasks.len() < SOCKET_TASKS => {
                 self.tasks.spawn(self.peer.clone().perform(reference, ask));
                 return Ok(());
             }
             Ok(_) => {
-                let detail = format!("{MOST_TASKS} calls are in flight; wait for some answers");
+                let detail = format!("{SOCKET_TASKS} calls are in flight; wait for some answers");
                 Problem::new(Code::Busy, detail)
             }
             Err(problem) => problem,
