@@ -17,6 +17,8 @@ pub enum Error {
     NewerSchema,
     #[error("the graph and the log do not fit together: {0}; run `mwa audit`, then `mwa rebuild`")]
     Damaged(String),
+    #[error("the audit cannot use its temporary files ({0}); give the server a TMPDIR with room")]
+    Scratch(String),
 }
 
 impl From<neo4rs::DeError> for Error {
@@ -28,7 +30,9 @@ impl From<neo4rs::DeError> for Error {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let code = match error {
-            Error::Neo4j(_) | Error::Timeout | Error::Moved => Code::Unavailable,
+            Error::Neo4j(_) | Error::Timeout | Error::Moved | Error::Scratch(_) => {
+                Code::Unavailable
+            }
             Error::OtherLog | Error::NewerSchema | Error::Damaged(_) => Code::Damaged,
         };
         Self::new(code, error.to_string())

@@ -13,23 +13,23 @@ use crate::model::{Element, LINKED_MEMBERS, Link, Model, Relation, State, Vertex
 use crate::property::{Properties, Property};
 
 #[derive(Default)]
-struct Needs {
+pub(crate) struct Needs {
     /// The map changes, which may touch every node, registration and standing fact.
     structure: bool,
     agents: BTreeSet<AgentName>,
     /// Members, which may be new, and the nodes of conflicts.
     nodes: BTreeSet<NodeName>,
     /// Each input and the revisions at which it was read. Only the graph knows which are families.
-    inputs: BTreeMap<NodeName, BTreeSet<Revision>>,
+    pub(crate) inputs: BTreeMap<NodeName, BTreeSet<Revision>>,
     refreshed: BTreeSet<FactRef>,
-    winners: BTreeSet<FactRef>,
+    pub(crate) winners: BTreeSet<FactRef>,
     conflicts: BTreeSet<Revision>,
     /// Spans of a node's past that a fact takes over.
-    cuts: BTreeSet<(NodeName, Time, Time)>,
+    pub(crate) cuts: BTreeSet<(NodeName, Time, Time)>,
 }
 
 impl Needs {
-    fn note(&mut self, event: &Event) {
+    pub(crate) fn note(&mut self, event: &Event) {
         match &event.body {
             Body::MapChanged { voided, .. } => {
                 self.structure = true;
@@ -54,7 +54,7 @@ impl Needs {
         }
     }
 
-    fn note_inputs(&mut self, inputs: &[Input]) {
+    pub(crate) fn note_inputs(&mut self, inputs: &[Input]) {
         for input in inputs {
             self.inputs.entry(input.node.clone()).or_default().insert(input.revision);
         }

@@ -16,7 +16,7 @@ use crate::property::Properties;
 /// a summary of a thousand files would add a thousand relationships each time it is redone.
 pub(crate) const LINKED_MEMBERS: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Vertex {
     Node(NodeName),
     Agent(AgentName),

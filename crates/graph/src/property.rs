@@ -4,10 +4,10 @@ use std::fmt;
 
 use mwa_protocol::{AgentName, Confidence, NodeName, Revision, Time};
 use neo4rs::{BoltMap, BoltNull, BoltType};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use smol_str::{SmolStr, format_smolstr};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Property {
     /// Absent. Storing it removes the property.
     Null,
@@ -108,8 +108,8 @@ impl From<BoltType> for Property {
     }
 }
 
-/// A short list and not a map, because an audit keeps one for everything in the graph.
-#[derive(Clone, Debug, Default)]
+/// A short list and not a map, because an audit keeps one for everything that stands.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Properties(Vec<(SmolStr, Property)>);
 
 impl Properties {
@@ -153,6 +153,12 @@ impl Properties {
             Property::Integer(number) => Some(Revision(number.cast_unsigned())),
             _ => None,
         }
+    }
+
+    /// Whether this is a fact that stood at a revision.
+    pub(crate) fn stood_at(&self, at: Revision) -> bool {
+        self.revision("asserted_at").is_some_and(|start| start <= at)
+            && self.revision("ended_at").is_none_or(|end| at < end)
     }
 
     /// Reads what [`Property::variant`] made.

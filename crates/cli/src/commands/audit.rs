@@ -12,7 +12,7 @@ use crate::{
     output::{self, Line, Tone},
 };
 
-const LONGEST_AUDIT: Duration = Duration::from_secs(15 * 60);
+const LONGEST_AUDIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 const CHECKS: [(AuditCheck, &str); 5] = [
     (AuditCheck::Log, "the log is whole and in order"),

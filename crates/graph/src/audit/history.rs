@@ -1,14 +1,15 @@
 //! Checks on windows and conflicts, made on the graph that the log gives.
 
-use itertools::Itertools;
 use mwa_protocol::event::{Body, Event, Outcome};
-use mwa_protocol::{AuditCheck, ConflictStatus, Revision, Time};
+use mwa_protocol::{AuditCheck, ConflictStatus, Revision};
 
 use super::Findings;
+use super::scratch::Window;
+use crate::Error;
 use crate::fold::is_waiting;
 use crate::model::{Model, State, Vertex};
 
-fn is_live(model: &Model, conflict: Revision) -> bool {
+pub(super) fn is_live(model: &Model, conflict: Revision) -> bool {
     let status = model.get(&Vertex::Conflict(conflict)).and_then(|it| it.variant("status"));
     matches!(status, Some(ConflictStatus::Open | ConflictStatus::Escalated))
 }
@@ -62,20 +63,28 @@ pub(super) fn check_conflicts(model: &Model, findings: &mut Findings) {
     }
 }
 
-pub(super) fn check_windows(model: &Model, findings: &mut Findings) {
-    let never = Time::from_micros(i64::MAX);
-    for (node, _) in model.nodes() {
-        let windows = model.facts_on(node).filter_map(|(vertex, fact)| {
-            Some((fact.time("valid_from")?, fact.time("valid_to").unwrap_or(never), vertex))
-        });
-        let mut latest: Option<(Time, &Vertex)> = None;
-        for (from, to, fact) in windows.filter(|(from, to, _)| from != to).sorted() {
-            if to < from {
-                findings.add(AuditCheck::Windows, format!("{fact} ends before it begins"));
-            } else if let Some((_, other)) = latest.filter(|&(end, _)| from < end) {
-                findings.add(AuditCheck::Windows, format!("{fact} overlaps {other} from {from}"));
+/// In the order of their ends, a window that overlaps any before it overlaps the last.
+pub(super) fn check_windows(
+    windows: impl Iterator<Item = Result<Window, Error>>,
+    findings: &mut Findings,
+) -> Result<(), Error> {
+    let name = |window: &Window| Vertex::Fact(window.fact.clone());
+    let mut last: Option<Window> = None;
+    for window in windows {
+        let window = window?;
+        if window.end() < window.from {
+            findings.add(AuditCheck::Windows, format!("{} ends before it begins", name(&window)));
+        } else if window.from < window.end() {
+            let last_here = last.as_ref().filter(|last| last.fact.node == window.fact.node);
+            if let Some(last) = last_here.filter(|last| window.from < last.end()) {
+                let (later, other) =
+                    if last.from <= window.from { (&window, last) } else { (last, &window) };
+                let detail =
+                    format!("{} overlaps {} from {}", name(later), name(other), later.from);
+                findings.add(AuditCheck::Windows, detail);
             }
-            latest = latest.max(Some((to, fact)));
+            last = Some(window);
         }
     }
+    Ok(())
 }

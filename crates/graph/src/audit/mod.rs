@@ -2,26 +2,24 @@
 
 mod compare;
 mod constraints;
+mod expected;
 mod history;
+mod scratch;
 
 use std::time::Duration;
 
-use mwa_protocol::event::{Body, Event};
+use mwa_protocol::event::Event;
 use mwa_protocol::{
     Audit, AuditCheck, Code, Finding, GetLog, GetSummary, Problem, Revision, Time, WorldName,
 };
 use tokio::time::{Instant, sleep};
 
 use self::constraints::Standing;
+use self::expected::Expected;
 use crate::database::{Transaction, cypher};
 use crate::graph::Marker;
-use crate::model::Model;
-use crate::{Graph, Source, fold};
+use crate::{Error, Graph, Source, fold};
 
-/// An audit keeps the whole graph in memory, so it has limits. A write may have many episodes.
-const MOST_EVENTS: u64 = 200_000;
-const MOST_EPISODES: usize = 200_000;
-const MOST_VALUE_BYTES: usize = 128 * 1024 * 1024;
 const PAGE_EVENTS: u64 = 1000;
 const POLL_EVERY: Duration = Duration::from_millis(100);
 const LISTED_FINDINGS: u64 = 100;
@@ -38,10 +36,7 @@ pub async fn audit(
     patience: Duration,
 ) -> Result<Audit, Problem> {
     let end = source.call(GetSummary {}).await?.revision;
-    if end.0 > MOST_EVENTS {
-        return Err(too_large(&format!("{MOST_EVENTS} events")));
-    }
-    let mut auditor = Auditor::new(world);
+    let mut auditor = Auditor::new(world)?;
     if let Some(graph) = graph {
         let first = graph.marker(world).await?.revision();
         let (mut projected, deadline) = (first, Instant::now() + patience);
@@ -59,17 +54,11 @@ pub async fn audit(
         auditor.compare(source, &mut graph.database.begin(world).await?).await?;
     }
     auditor.read(source, end).await?;
-    history::check_windows(&auditor.model, &mut auditor.findings);
-    history::check_conflicts(&auditor.model, &mut auditor.findings);
-    Ok(auditor.findings.0)
-}
-
-fn too_large(limit: &str) -> Problem {
-    let detail = format!(
-        "an audit covers at most {limit}, and this world has more; \
-         `mwa rebuild` makes a graph of any size agree with its log"
-    );
-    Problem::new(Code::TooLarge, detail)
+    let Auditor { mut expected, mut findings, .. } = auditor;
+    expected.retire()?;
+    history::check_windows(expected.windows()?, &mut findings)?;
+    history::check_conflicts(&expected.model, &mut findings);
+    Ok(findings.0)
 }
 
 #[derive(Default)]
@@ -87,18 +76,16 @@ impl Findings {
 
 struct Auditor<'a> {
     world: &'a WorldName,
-    model: Model,
+    expected: Expected,
     standing: Standing,
     time: Option<Time>,
-    episodes: usize,
-    value_bytes: usize,
     findings: Findings,
 }
 
 impl<'a> Auditor<'a> {
-    fn new(world: &'a WorldName) -> Self {
-        let (model, standing, time, findings) = Default::default();
-        Self { world, model, standing, time, episodes: 0, value_bytes: 0, findings }
+    fn new(world: &'a WorldName) -> Result<Self, Error> {
+        let (standing, time, findings) = Default::default();
+        Ok(Self { world, expected: Expected::new()?, standing, time, findings })
     }
 
     fn revision(&self) -> Revision {
@@ -112,8 +99,8 @@ impl<'a> Auditor<'a> {
             let limit = Some((end.0 - after.0).min(PAGE_EVENTS) as usize);
             let page = source.call(GetLog { after, limit, ..Default::default() }).await?;
             for event in &page.events {
-                self.admit(event)?;
-                self.check(event);
+                self.check(event)?;
+                tokio::task::consume_budget().await;
             }
             if self.revision() <= after {
                 break;
@@ -122,20 +109,7 @@ impl<'a> Auditor<'a> {
         Ok(())
     }
 
-    fn admit(&mut self, event: &Event) -> Result<(), Problem> {
-        let Body::Written(written) = &event.body else { return Ok(()) };
-        self.episodes += written.episodes.len();
-        self.value_bytes += written.episodes.iter().map(|it| it.asserted().bytes()).sum::<usize>();
-        if self.episodes > MOST_EPISODES {
-            return Err(too_large(&format!("{MOST_EPISODES} episodes")));
-        }
-        if self.value_bytes > MOST_VALUE_BYTES {
-            return Err(too_large(&format!("{MOST_VALUE_BYTES} bytes of values")));
-        }
-        Ok(())
-    }
-
-    fn check(&mut self, event: &Event) {
+    fn check(&mut self, event: &Event) -> Result<(), Error> {
         let (revision, last) = (event.revision, self.revision());
         if revision != last.next() {
             self.findings.add(AuditCheck::Log, format!("revision {revision} follows {last}"));
@@ -145,11 +119,14 @@ impl<'a> Auditor<'a> {
             self.findings.add(AuditCheck::Log, detail);
         }
         self.findings.0.revision = revision;
-        history::check_addressee(&self.model, event, &mut self.findings);
-        match fold::apply(&mut self.model, self.world, event) {
-            Ok(()) => self.standing.check(&self.model, event, &mut self.findings),
+        self.expected.prepare(event)?;
+        let model = &mut self.expected.model;
+        history::check_addressee(model, event, &mut self.findings);
+        match fold::apply(model, self.world, event) {
+            Ok(()) => self.standing.check(model, event, &mut self.findings),
             Err(error) => self.findings.add(AuditCheck::Log, error.to_string()),
         }
+        Ok(())
     }
 
     async fn compare(
@@ -169,6 +146,6 @@ impl<'a> Auditor<'a> {
             let detail = format!("the graph is at revision {projected}, ahead of the log");
             self.findings.add(AuditCheck::Graph, detail);
         }
-        Ok(compare::compare(transaction, &self.model, &mut self.findings).await?)
+        Ok(compare::compare(transaction, self.expected.copy_out()?, &mut self.findings).await?)
     }
 }

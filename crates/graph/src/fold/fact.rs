@@ -9,7 +9,7 @@ use mwa_protocol::{NodeName, Revision, Time, Value};
 
 use super::Fold;
 use crate::model::{Relation, Vertex};
-use crate::property::{Properties, Property, shorten};
+use crate::property::{Property, shorten};
 use crate::search;
 
 /// The start of a value, for a caption.
@@ -97,13 +97,9 @@ impl Fold<'_> {
 
     /// The facts that stood on a family's members at a revision.
     fn members_at(&self, base: &str, at: Revision) -> Vec<Vertex> {
-        let stood = |fact: &Properties| {
-            fact.revision("asserted_at").is_some_and(|start| start <= at)
-                && fact.revision("ended_at").is_none_or(|end| at < end)
-        };
         let members = self.model.linked_members(base).into_iter();
         members
-            .filter_map(|member| self.model.facts_on(member).rfind(|(_, fact)| stood(fact)))
+            .filter_map(|member| self.model.facts_on(member).rfind(|(_, fact)| fact.stood_at(at)))
             .map(|(vertex, _)| vertex.clone())
             .collect()
     }

@@ -185,7 +185,7 @@ fn assert_same(found: Json, expected: impl IntoIterator<Item = Json>, seed: u64)
     );
 }
 
-/// The audit folds the whole log at once and compares every property, so a clean one shows that
+/// The audit folds the log in its own way and compares every property, so a clean one shows that
 /// the split into batches made no difference.
 #[tokio::test]
 async fn any_split_of_a_random_history_gives_the_graph_of_the_rules() {

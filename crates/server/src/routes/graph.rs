@@ -88,7 +88,7 @@ pub(super) async fn audit_world(
     World(world): World,
     _: NoQuery,
 ) -> Result<Json<Audit>, Refusal> {
-    // An audit holds a whole world in memory.
+    // An audit keeps a core busy, and a copy of the graph on disk.
     static RUNNING: Semaphore = Semaphore::const_new(1);
     caller.permit_admin()?;
     let busy =
