@@ -85,6 +85,7 @@ impl Claims {
         join_all(renewals).await;
     }
 
+    /// A failure is no harm: claims run out by themselves.
     pub(crate) async fn release(&self, link: &Link, nodes: &[NodeName]) {
         let claims = nodes.iter().filter_map(|node| self.forget(node));
         let releases: Vec<_> =

@@ -8,15 +8,16 @@ use std::{
 use mwa_client::Error;
 use mwa_map::HarnessMap;
 use mwa_protocol::{
-    AgentName, Code, GetAgents, GetMap, Identity, NodeName, Problem, Register, Revision,
+    AgentName, AgentView, Code, GetAgents, GetMap, Identity, NodeName, Problem, Register, Revision,
 };
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Host, Repository,
+    Host, Marks, Repository,
     claims::{Claims, RENEWAL},
     link::{Link, Origin},
+    marks::Mark,
     memory::Memory,
 };
 
@@ -27,7 +28,8 @@ pub(crate) struct Connection {
     origin: Origin,
     /// The lasting name that the operator gave.
     chosen: Option<AgentName>,
-    generated: OnceLock<AgentName>,
+    generated: OnceLock<(AgentName, Option<Mark>)>,
+    marks: Marks,
     repository: Repository,
     state: tokio::sync::Mutex<State>,
     /// The last seat, for claims, which must not wait behind a call that is finding a new one.
@@ -67,11 +69,13 @@ impl Connection {
         chosen: Option<AgentName>,
         repository: Repository,
         host: Host,
+        marks: Marks,
     ) -> Self {
         Self {
             origin,
             chosen,
             generated: OnceLock::new(),
+            marks,
             repository,
             state: Default::default(),
             seat: Mutex::default(),
@@ -110,13 +114,19 @@ impl Connection {
             Identity::Agent { agent, .. } => self.chosen.clone().or(Some(agent)),
             Identity::Admin | Identity::Agents => self.chosen.clone(),
         };
-        let (agent, produces) = match lasting {
-            Some(agent) => (agent.clone(), produced_by(&link, &agent).await?),
-            None => {
-                let name = name_after(client)?;
-                (self.generated.get_or_init(|| name).clone(), Vec::new())
+        let registered = registered(&link).await?;
+        let Some(agent) = lasting else {
+            for AgentView { agent, .. } in registered {
+                if let Some(mark) = self.marks.abandoned(&agent) {
+                    unregister(&link, agent, Some(&mark)).await;
+                }
             }
+            let name = name_after(client)?;
+            let (agent, _) = self.generated.get_or_init(|| (name.clone(), self.marks.set(&name)));
+            return Ok(Seat { link, agent: Some(agent.clone()), produces: Vec::new() });
         };
+        let known = registered.into_iter().find(|known| known.agent == agent);
+        let produces = known.map(|known| known.produces).unwrap_or_default();
         Ok(Seat { link, agent: Some(agent), produces })
     }
 
@@ -173,10 +183,8 @@ impl Connection {
 
     async fn leave(&self, link: &Link) {
         self.claims.release(link, &self.claims.nodes()).await;
-        // Nobody will ever read the notices of a name that was made up for this connection.
-        if let Some(agent) = self.generated.get().cloned() {
-            let (watches, produces) = Default::default();
-            link.tidy(Register { agent, watches, produces, resend: false }).await;
+        if let Some((agent, mark)) = self.generated.get() {
+            unregister(link, agent.clone(), mark.as_ref()).await;
         }
     }
 }
@@ -210,14 +218,22 @@ fn name_after(client: &str) -> Result<AgentName, Problem> {
     AgentName::new(&format!("{stem:.32}-{:08x}", uuid::Uuid::new_v4().as_fields().0))
 }
 
-async fn produced_by(link: &Link, agent: &AgentName) -> Result<Vec<NodeName>, Error> {
-    let mut cursor = None;
-    loop {
-        let page = link.call(GetAgents { limit: None, cursor }).await?;
-        let found = page.agents.into_iter().find(|known| known.agent == *agent);
-        if found.is_some() || page.next.is_none() {
-            return Ok(found.map(|known| known.produces).unwrap_or_default());
-        }
-        cursor = page.next;
+/// Nobody will ever read the notices of a name that was made up for a connection that has ended.
+async fn unregister(link: &Link, agent: AgentName, mark: Option<&Mark>) {
+    let (watches, produces) = Default::default();
+    if link.tidy(Register { agent, watches, produces, resend: false }).await
+        && let Some(mark) = mark
+    {
+        mark.remove();
     }
+}
+
+async fn registered(link: &Link) -> Result<Vec<AgentView>, Error> {
+    let mut all = link.call(GetAgents::default()).await?;
+    while all.next.is_some() {
+        let page = link.call(GetAgents { limit: None, cursor: all.next }).await?;
+        all.agents.extend(page.agents);
+        all.next = page.next;
+    }
+    Ok(all.agents)
 }

@@ -20,6 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    arguments,
     connection::Connection,
     crews::{Crews, Offer},
     resources::{self, Watch},
@@ -105,8 +106,12 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
+        let refuse = |error| Ok(CallToolResult::structured_error(tools::failure(&error)).into());
+        let arguments = match arguments::unwrap(request.arguments) {
+            Ok(arguments) => arguments,
+            Err(problem) => return refuse(problem.into()),
+        };
         if self.crews.tools().iter().any(|tool| tool.name == request.name) {
-            let arguments = request.arguments.unwrap_or_default();
             return Ok(self.crews.call(&request.name, arguments).await.into());
         }
         let unknown =
@@ -114,9 +119,9 @@ impl ServerHandler for Handler {
         let tool = CATALOGUE.iter().find(|tool| tool.name == request.name).ok_or_else(unknown)?;
         let _turn = match self.admit_request() {
             Ok(turn) => turn,
-            Err(busy) => return Ok(CallToolResult::structured_error(tools::failure(&busy)).into()),
+            Err(busy) => return refuse(busy),
         };
-        let (client, arguments) = (client(&context), request.arguments.unwrap_or_default());
+        let client = client(&context);
         let call = Box::pin(tools::run(&self.connection, &client, tool, arguments));
         // Nobody reads the result of a cancelled call, so it must not use up the news.
         let result = context.ct.run_until_cancelled(call).await;

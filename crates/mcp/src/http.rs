@@ -6,7 +6,7 @@ use axum::{
     Router,
     body::Body,
     extract::{Request, State},
-    http::{HeaderValue, header},
+    http::{HeaderValue, header, request::Parts},
     response::Response,
     routing::any,
 };
@@ -24,7 +24,9 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Host, Repository, connection::Connection, handler::Handler, link::Origin};
+use crate::{
+    Host, Marks, Repository, arguments, connection::Connection, handler::Handler, link::Origin,
+};
 
 const SESSION_HEADER: &str = "mcp-session-id";
 const SESSIONS: usize = 1024;
@@ -42,6 +44,7 @@ type Owner = [u8; 32];
 pub struct Endpoint {
     runtime: Runtime,
     idle: Duration,
+    marks: Marks,
     sessions: Arc<Mutex<HashMap<(Owner, HeaderValue), Service>>>,
     lives: TaskTracker,
     closing: CancellationToken,
@@ -59,9 +62,9 @@ struct Choices {
 
 impl Endpoint {
     /// A session ends when its client has had no request and no stream open for `idle`.
-    pub fn new(runtime: Runtime, idle: Duration) -> Self {
+    pub fn new(runtime: Runtime, idle: Duration, marks: Marks) -> Self {
         let (sessions, lives, closing) = Default::default();
-        Self { runtime, idle, sessions, lives, closing }
+        Self { runtime, idle, marks, sessions, lives, closing }
     }
 
     /// For [`mwa_server::Settings::with_routes`], which checks the token, Host and Origin.
@@ -100,7 +103,8 @@ impl Endpoint {
             caller.permit(world, agent.as_ref().map_or(Access::Read, Access::Act))?;
         }
         let origin = Origin::Local { caller, runtime: self.runtime.clone(), world };
-        Ok(Connection::new(origin, agent, Repository::elsewhere(root), Host::default()))
+        let repository = Repository::elsewhere(root);
+        Ok(Connection::new(origin, agent, repository, Host::default(), self.marks.clone()))
     }
 
     async fn open(
@@ -123,12 +127,13 @@ impl Endpoint {
         // The server has checked the Host, and knows its public address.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
+            .with_max_request_body_bytes(arguments::WRAPPED_BYTES)
             .with_cancellation_token(end.clone());
         let service = Service::new(handler, manager.clone(), config);
 
         let response = service.handle(request).await.map(Body::new);
         let Some(id) = response.headers().get(SESSION_HEADER) else { return Ok(response) };
-        // Others may have taken the room while the request's body came in.
+        // Others may have taken the room meanwhile.
         self.check_room(&owner).inspect_err(|_| end.cancel())?;
         let key = (owner, id.clone());
         self.sessions.lock().insert(key.clone(), service);
@@ -153,8 +158,10 @@ impl Endpoint {
 async fn route(
     State(endpoint): State<Endpoint>,
     caller: Caller,
-    request: Request,
+    head: Parts,
+    mwa_server::Body(body): mwa_server::Body,
 ) -> Result<Response, Refusal> {
+    let request: Request = Request::from_parts(head, arguments::wrap(body).into());
     let token = request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
     let owner: Owner = Sha256::digest(token.unwrap_or_default()).into();
     let Some(id) = request.headers().get(SESSION_HEADER).cloned() else {

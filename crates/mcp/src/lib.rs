@@ -3,6 +3,7 @@
 //! Each connection is one agent. It remembers what its model was shown and sends that as
 //! `based_on`, keeps its claims alive, and adds the world's news to every tool result.
 
+mod arguments;
 mod budget;
 mod claims;
 mod coerce;
@@ -12,6 +13,7 @@ mod handler;
 mod host;
 mod http;
 mod link;
+mod marks;
 mod memory;
 mod news;
 mod repository;
@@ -23,5 +25,6 @@ pub use crews::Offer;
 pub use host::Host;
 pub use http::Endpoint;
 pub use link::FindWorld;
+pub use marks::Marks;
 pub use repository::Repository;
 pub use stdio::serve_stdio;

@@ -79,11 +79,11 @@ impl Link {
     }
 
     /// Undoes something that this connection did. Inside the server that works after its token
-    /// was revoked too. A failure is no harm: claims run out by themselves.
-    pub(crate) async fn tidy<R: Request>(&self, request: R) {
+    /// was revoked too. Says whether it worked.
+    pub(crate) async fn tidy<R: Request>(&self, request: R) -> bool {
         match self {
-            Self::Remote(world) => drop(world.call(request).await),
-            Self::Local(local) => drop(local.runtime.call(&local.world, request).await),
+            Self::Remote(world) => world.call(request).await.is_ok(),
+            Self::Local(local) => local.runtime.call(&local.world, request).await.is_ok(),
         }
     }
 

@@ -111,7 +111,8 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     }
     let runtime = Runtime::start(settings).await?;
     let _arbiter_tasks = arbiter.attach(&runtime).await?;
-    let mcp = mwa_mcp::Endpoint::new(runtime.clone(), mcp_idle);
+    let marks = mwa_mcp::Marks::in_data_folder(shared.data_folder().ok());
+    let mcp = mwa_mcp::Endpoint::new(runtime.clone(), mcp_idle, marks);
     let server = server.with_routes(mcp.routes());
     // Nobody reading the output is no reason to stop serving.
     let _ = match shared.json {

@@ -1,0 +1,50 @@
+//! Finds the made-up names whose processes were killed before they could unregister.
+//!
+//! Each such name has a file in the data folder, locked for as long as its connection lasts. The
+//! system frees the lock however the process ends. Without a data folder there are no marks.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+};
+
+use mwa_protocol::AgentName;
+
+#[derive(Clone)]
+pub struct Marks(Option<PathBuf>);
+
+/// Dropping it leaves the file, for a later connection to find.
+pub(crate) struct Mark {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Marks {
+    pub fn in_data_folder(data: Option<PathBuf>) -> Self {
+        Self(data.map(|data| data.join("mcp-names")))
+    }
+
+    pub(crate) fn set(&self, agent: &AgentName) -> Option<Mark> {
+        let folder = self.0.as_ref()?;
+        DirBuilder::new().mode(0o700).recursive(true).create(folder).ok()?;
+        Mark::lock(folder.join(agent.as_str()), File::create_new)
+    }
+
+    /// The mark of a name whose connection has ended.
+    pub(crate) fn abandoned(&self, agent: &AgentName) -> Option<Mark> {
+        Mark::lock(self.0.as_ref()?.join(agent.as_str()), File::open)
+    }
+}
+
+impl Mark {
+    fn lock(path: PathBuf, open: fn(PathBuf) -> std::io::Result<File>) -> Option<Self> {
+        let file = open(path.clone()).ok()?;
+        file.try_lock().ok().map(|()| Self { path, _lock: file })
+    }
+
+    pub(crate) fn remove(&self) {
+        // One that stays does no harm.
+        let _ = fs::remove_file(&self.path);
+    }
+}
