@@ -14,7 +14,7 @@ import {
   UnknownWorld,
 } from "./errors.js";
 import { type DeclaredNodes, Shape } from "./nodes.js";
-import { plain } from "./values.js";
+import { parse, plain, stringify } from "./values.js";
 
 export interface ConnectionOptions {
   /** `http`, `https`, `ws` or `wss`. By default `MWA_URL`, or the local `mwa up`. */
@@ -86,9 +86,9 @@ export class Connection {
   }
 
   async post<T>(route: string, fields: Fields, patience?: Patience): Promise<T> {
-    const request = { method: "POST", body: JSON.stringify(fields), waitMs: fields.wait_ms };
+    const request = { method: "POST", body: stringify(fields), waitMs: fields.wait_ms };
     const path = (await this.#open()) + route;
-    return JSON.parse(await this.#request({ ...request, ...patience, path }));
+    return parse(await this.#request({ ...request, ...patience, path }));
   }
 
   async get(route: string, query: Record<string, string | number | undefined>): Promise<string> {
@@ -252,7 +252,7 @@ function exchange({ url, token }: Address, outgoing: Outgoing, trace: object): P
 function load(map: string | URL | object): { source: string; domain?: string } {
   try {
     const isFile = typeof map === "string" || map instanceof URL;
-    const source = isFile ? readText(map) : JSON.stringify(plain(map));
+    const source = isFile ? readText(map) : stringify(plain(map));
     const domain = JSON.parse(source)?.domain;
     return { source, domain: typeof domain === "string" ? domain : undefined };
   } catch (error) {

@@ -1,6 +1,7 @@
 /** What the server answers. Fields keep the protocol's spelling. */
 
-export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+/** An integer that a `number` would round is a `bigint`. */
+export type Json = null | boolean | number | bigint | string | Json[] | { [key: string]: Json };
 
 export type Status = "applied" | "agreed" | "rejected" | "contested" | "escalated_to_human";
 

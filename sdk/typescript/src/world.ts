@@ -17,7 +17,7 @@ import type {
   TransactionReceipt,
   WorldView,
 } from "./types.js";
-import { plain } from "./values.js";
+import { parse, plain } from "./values.js";
 
 /** A look at the past, which does not count as a read. */
 export interface When {
@@ -225,7 +225,7 @@ export class World {
   /** What bears on a node or a question. The focus and what lies upstream count as read. */
   async context(query: ContextQuery): Promise<Context> {
     const record = this.#remote.reads.begin();
-    const context: Context = JSON.parse(await this.#context(query, "json"));
+    const context = parse<Context>(await this.#context(query, "json"));
     for (const { node, relation } of context.nodes) {
       const revision = context.based_on[node];
       if (["focus", "upstream"].includes(relation) && revision !== undefined)

@@ -6,9 +6,10 @@ import { readFileSync } from "node:fs";
 import type { TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type AgentOptions, WorldAgent } from "../src/index.js";
+import { parse } from "../src/values.js";
 
 export const DEADLINE_MS = 60_000;
-export const file = JSON.parse(readFileSync("../scenarios.json", "utf8"));
+export const file = parse<ReturnType<typeof JSON.parse>>(readFileSync("../scenarios.json", "utf8"));
 export const admin = JSON.parse(readFileSync(`${process.env.MWA_DATA}/admin.json`, "utf8"));
 
 /** A function that makes agents in a new world. They stop with the test. */

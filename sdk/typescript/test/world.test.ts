@@ -77,7 +77,7 @@ test("what JSON cannot hold is refused", async (context) => {
     { deep: [1 / 0] },
     undefined,
     [undefined],
-    1n,
+    2n ** 64n,
     new Map(),
     new Date(""),
     Promise.resolve(1),
