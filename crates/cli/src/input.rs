@@ -6,11 +6,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use itertools::Itertools;
 use mwa_client::Project;
 use mwa_map::HarnessMap;
-use mwa_protocol::{AgentName, BasedOn, NodeName, Problem, Revision, event::Event, limits};
+use mwa_protocol::{
+    AgentName, BasedOn, NodeName, Problem, Revision, check_json, event::Event, limits,
+};
 use mwa_world::export::{Header, Importer, LINE_BYTES};
 
 fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Problem {
@@ -78,6 +80,7 @@ pub fn map_source(choice: Option<&Path>) -> Result<(String, String)> {
         }
         _ => text(&path)?,
     };
+    check_json(text.as_bytes()).with_context(|| name.clone())?;
     Ok((name, text))
 }
 

@@ -68,7 +68,7 @@ pub fn receipt(receipt: &Receipt) -> Vec<Line> {
             .then(Tone::Warning, if fact.stale { " stale" } else { "" }),
         None => Line::new(Tone::Strong, &receipt.node).plain(" is unset"),
     };
-    let is_own = matches!(receipt.status, Status::Applied | Status::Agreed)
+    let is_own = receipt.status.is_accepted()
         && receipt.fact.as_ref().is_none_or(|fact| {
             receipt.status == Status::Agreed || fact.revision == receipt.revision
         });

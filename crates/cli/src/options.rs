@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use mwa_client::{Client, Credential, Discovery, World};
-use mwa_protocol::{WorldName, connection};
+use mwa_protocol::{Problem, WorldName, connection};
 
 /// Long enough for a hiccup, short enough for a person who forgot to start the server.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -30,6 +30,12 @@ impl Shared {
     pub fn data_folder(&self) -> anyhow::Result<PathBuf> {
         let folder = self.data.clone().or_else(connection::data_folder);
         folder.context("there is no home folder to keep data in; give --data or set MWA_DATA")
+    }
+
+    /// The world of `--world` or `MWA_WORLD`, whatever the project's is.
+    pub fn named_world(&self) -> Result<Option<WorldName>, Problem> {
+        let variable = std::env::var("MWA_WORLD").ok().filter(|name| !name.is_empty());
+        self.world.clone().map(Ok).or_else(|| variable.map(|name| name.parse())).transpose()
     }
 
     pub fn discovery(&self, credential: Credential) -> Discovery {

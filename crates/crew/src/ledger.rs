@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, iter::Sum};
 
 use mwa_client::World;
-use mwa_protocol::{AgentName, Fact, NodeName, Problem, Status, Time, Value, Write};
+use mwa_protocol::{AgentName, Fact, NodeName, Problem, Time, Value, Write};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -159,7 +159,7 @@ impl RunRecord {
 
 async fn save(world: &World, node: NodeName, value: serde_json::Value) -> Result<(), Error> {
     let receipt = world.call(Write::new(supervisor(), node, value.into())).await?;
-    if matches!(receipt.status, Status::Applied | Status::Agreed) {
+    if receipt.status.is_accepted() {
         return Ok(());
     }
     let node = receipt.node;

@@ -104,7 +104,7 @@ impl Setup<'_> {
         let based_on = Some([(node.clone(), seen)].into());
         let write = Write { based_on, ..Write::new(AgentName::USER, node.clone(), value) };
         let receipt = self.world.call(write).await?;
-        if matches!(receipt.status, Status::Applied | Status::Agreed) {
+        if receipt.status.is_accepted() {
             return Ok(());
         }
         let reason = receipt.resolution.map(|resolution| resolution.reason).unwrap_or_default();

@@ -51,6 +51,7 @@ impl Schema {
         let text = fenced.map_or(text, |inner| inner.strip_prefix("json").unwrap_or(inner));
         let mut value: Value = serde_json::from_str(text)
             .map_err(|error| format!("the answer is not JSON: {error}"))?;
+        mwa_protocol::check_json(text.as_bytes()).map_err(|problem| problem.detail)?;
         if value == self.shown {
             return Err("the answer is the schema itself".to_owned());
         }

@@ -75,7 +75,7 @@ impl Visit<'_> {
 
     async fn notices(&self, after: u64, limit: u64, wait_ms: u64) -> Result<Notices, Error> {
         let (agent, limit, wait_ms) = (self.agent()?, Some(limit as usize), Some(wait_ms));
-        self.link().call(GetNotices { agent, after, at: None, limit, cursor: None, wait_ms }).await
+        self.link().call(GetNotices { limit, wait_ms, ..GetNotices::after(agent, after) }).await
     }
 }
 

@@ -193,6 +193,13 @@ pub enum Status {
     EscalatedToHuman,
 }
 
+impl Status {
+    /// Whether the world has taken what the episode asked for.
+    pub fn is_accepted(self) -> bool {
+        matches!(self, Self::Applied | Self::Agreed)
+    }
+}
+
 /// The outcome, so far, of a write or a retraction.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {

@@ -6,7 +6,12 @@ use crate::{Code, Problem, limits};
 
 /// Parses a request, naming the field and place of any mistake.
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
-    let survey = Survey::of(bytes)?;
+    parse_json_within(bytes, limits::REQUEST_BYTES)
+}
+
+/// [`parse_json`], with another limit than a request's.
+pub fn parse_json_within<T: DeserializeOwned>(bytes: &[u8], most: usize) -> Result<T, Problem> {
+    let survey = Survey::of(bytes, most)?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let parsed = serde_json::from_slice(bytes).map_err(|error| explain::<T>(bytes, &error))?;
     survey.check_integers().map(|()| parsed)
@@ -14,7 +19,7 @@ pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
 
 /// For text that another parser will read: refuses what is too large, or would lose digits.
 pub fn check_json(bytes: &[u8]) -> Result<(), Problem> {
-    Survey::of(bytes)?.check_integers()
+    Survey::of(bytes, limits::REQUEST_BYTES)?.check_integers()
 }
 
 /// Tracking the path costs time, so it is done in a second pass, for bad requests only.
@@ -45,9 +50,9 @@ struct Survey<'a> {
 impl<'a> Survey<'a> {
     /// Parsed, brackets and commas take a hundred times their size. So JSON that has more of them
     /// than an event could hold is refused before it is parsed.
-    fn of(bytes: &'a [u8]) -> Result<Self, Problem> {
-        if bytes.len() > limits::REQUEST_BYTES {
-            return Err(Problem::too_large("the request", bytes.len(), limits::REQUEST_BYTES));
+    fn of(bytes: &'a [u8], most: usize) -> Result<Self, Problem> {
+        if bytes.len() > most {
+            return Err(Problem::too_large("the request", bytes.len(), most));
         }
         let (mut at, mut marks, mut oversized) = (0, 0, None);
         while let Some(&byte) = bytes.get(at) {

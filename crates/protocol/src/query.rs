@@ -30,6 +30,12 @@ pub struct GetFact {
     pub valid_at: Option<Time>,
 }
 
+impl GetFact {
+    pub fn now(node: NodeName) -> Self {
+        Self { node, at: None, valid_at: None }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GetHistory {
@@ -68,6 +74,12 @@ pub struct GetNotices {
     /// How long to wait for the first one.
     #[serde(default)]
     pub wait_ms: Option<u64>,
+}
+
+impl GetNotices {
+    pub fn after(agent: AgentName, seq: u64) -> Self {
+        Self { agent, after: seq, at: None, limit: None, cursor: None, wait_ms: None }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

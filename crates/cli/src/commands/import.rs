@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use mwa_client::Method;
-use mwa_protocol::{Moment, WorldName};
+use mwa_protocol::{Code, Moment, Problem};
 use tokio_util::io::ReaderStream;
 
 use crate::{
@@ -30,16 +30,13 @@ pub async fn run(Args { file }: Args, shared: &Shared) -> Result<Exit> {
     let header = input::each_exported(&file, &mut copy, |_| Ok(()))?;
     std::io::Seek::rewind(&mut copy)?;
 
-    let from_environment = std::env::var("MWA_WORLD").ok().filter(|name| !name.is_empty());
-    let from_environment = from_environment.map(|name| name.parse::<WorldName>()).transpose()?;
-    let world =
-        shared.client()?.world(shared.world.clone().or(from_environment).unwrap_or(header.world));
+    let world = shared.client()?.world(shared.named_world()?.unwrap_or(header.world));
     let body = reqwest::Body::wrap_stream(ReaderStream::new(tokio::fs::File::from_std(copy)));
     // A server that refuses the name stops reading, and its answer could be lost with the upload.
     if world.client().worlds().await?.contains(world.name()) {
         let detail =
             format!("the world {} exists; give the import another name with --world", world.name());
-        return Err(mwa_protocol::Problem::new(mwa_protocol::Code::WorldExists, detail).into());
+        return Err(Problem::new(Code::WorldExists, detail).into());
     }
     let request = world.client().route(Method::POST, &world.path("/import")).body(body);
     let made: Moment =

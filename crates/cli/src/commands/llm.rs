@@ -56,7 +56,7 @@ fn providers(shared: &Shared) -> Result<()> {
         [Some(provider.name), provider.base_url, provider.key_variable]
             .map(Option::unwrap_or_default)
     });
-    output::table(&["Provider", "Address", "Key"], rows)
+    output::table(["PROVIDER", "ADDRESS", "KEY"], rows)
 }
 
 async fn check(shared: &Shared) -> Result<Exit> {
@@ -74,7 +74,7 @@ async fn check(shared: &Shared) -> Result<Exit> {
         output::json(&json!({"trials": trials}))?;
     } else {
         output::table(
-            &["Model", "Trial", "Tokens in", "Out", "Cost", "Result"],
+            ["MODEL", "TRIAL", "TOKENS IN", "OUT", "COST", "RESULT"],
             trials.iter().map(row),
         )?;
     }

@@ -68,14 +68,7 @@ async fn changes(world: &World, nodes: &[NodeName], json: bool) -> Result<()> {
 }
 
 async fn notices(world: &World, agent: AgentName, after: Option<u64>, json: bool) -> Result<()> {
-    let latest = GetNotices {
-        agent: agent.clone(),
-        after: 0,
-        at: None,
-        limit: Some(1),
-        cursor: None,
-        wait_ms: None,
-    };
+    let latest = GetNotices { limit: Some(1), ..GetNotices::after(agent.clone(), 0) };
     let after = after.unwrap_or(world.call(latest).await?.seq);
     output::note(format!("Watching the notices of {agent} after seq {after}."));
     let mut subscription = world.subscribe(agent, after);

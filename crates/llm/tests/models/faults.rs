@@ -19,6 +19,7 @@ async fn a_bad_answer_is_retried_and_then_left_to_the_next_model() {
         ("null", "does not fit"),
         (r#"{"colour":"re"#, "not JSON"),
         (r#"{"colour":"green"}"#, "answer/colour does not fit"),
+        (r#"{"colour":"red","id":18446744073709551616}"#, "64 bits"),
         (" ", "empty"),
     ];
     for (said, error) in cases {

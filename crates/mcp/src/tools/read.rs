@@ -90,7 +90,7 @@ impl Visit<'_> {
     ) -> Result<Reply, Error> {
         let mut facts = Vec::new();
         for node in nodes {
-            let request = GetFact { node: node.clone(), at: None, valid_at: None };
+            let request = GetFact::now(node.clone());
             facts.push((node.clone(), self.link().call(request).await?.fact));
         }
         Ok(listing(&facts, value_bytes))

@@ -8,15 +8,15 @@ mod redaction;
 use mwa_protocol::{
     Code, Digest, Problem, Revision, Value, WorldName,
     event::{Event, FORMAT},
-    limits, parse_json,
+    limits, parse_json_within,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
 pub use self::redaction::Redaction;
 
-/// An event is at most a commit, but another tool may have escaped every character.
-pub const LINE_BYTES: usize = limits::REQUEST_BYTES;
+/// An event is at most a commit, but the CLI or another tool may have escaped every character.
+pub const LINE_BYTES: usize = 6 * limits::COMMIT_BYTES;
 const CHECKSUM: &str = "checksum";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,7 +103,7 @@ impl Importer {
 
     fn parse(&mut self, line: &[u8]) -> Result<Option<Event>, String> {
         let mut fields: Map<String, Json> =
-            parse_json(line).map_err(|problem| match self.header {
+            parse_json_within(line, LINE_BYTES).map_err(|problem| match self.header {
                 None => format!("this is not an export of mwa in UTF-8 ({problem})"),
                 Some(_) => format!("the line is cut off or damaged ({problem})"),
             })?;

@@ -113,6 +113,10 @@ impl World {
         let Some(cycle) = cycles.of(self, id) else { return vec![self[id].name.clone()] };
         let nodes = cycle.members.iter().filter(|&&member| self[member].family.is_none());
         let ranks: BTreeSet<_> = nodes.map(|&member| self.rank(member)).collect();
-        ranks.into_iter().take(100).map(|(_, member)| self[member].name.clone()).collect()
+        ranks
+            .into_iter()
+            .take(mwa_protocol::limits::LISTED)
+            .map(|(_, member)| self[member].name.clone())
+            .collect()
     }
 }

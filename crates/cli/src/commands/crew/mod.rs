@@ -12,7 +12,7 @@ mod run;
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::Result;
-use mwa_client::{Project, World};
+use mwa_client::World;
 use mwa_crew::{Crew, Helpers};
 use mwa_protocol::{Code, Identity, Problem};
 
@@ -51,11 +51,8 @@ pub async fn world_of(crew: &Crew, shared: &Shared) -> Result<World> {
         let detail = "a crew issues tokens, so it needs the admin's; unset or change MWA_TOKEN";
         return Err(Problem::new(Code::Forbidden, detail).into());
     }
-    let name = match (&shared.world, std::env::var_os("MWA_WORLD")) {
-        (None, Some(name)) if !name.is_empty() => Project::chosen_world()?,
-        (name, _) => name.clone(),
-    };
-    Ok(client.with_patience(PATIENCE).world(name.unwrap_or_else(|| crew.world.clone())))
+    let name = shared.named_world()?.unwrap_or_else(|| crew.world.clone());
+    Ok(client.with_patience(PATIENCE).world(name))
 }
 
 pub fn helpers(shared: &Shared) -> Result<Helpers> {

@@ -89,8 +89,7 @@ impl Member {
 
     async fn missed(&self, after: u64) -> Result<Vec<Notice>> {
         let agent = self.name.clone();
-        let request =
-            GetNotices { agent, after, at: None, limit: None, cursor: None, wait_ms: None };
+        let request = GetNotices::after(agent, after);
         Ok(self.call(request).await?.notices)
     }
 

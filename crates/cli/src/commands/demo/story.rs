@@ -62,8 +62,7 @@ async fn show_reports(team: &mut Team, stage: Stage) -> Result<Vec<Report>> {
 async fn read(member: &Member, nodes: &[&str]) -> Result<(BTreeMap<NodeName, Value>, BasedOn)> {
     let (mut values, mut based_on) = (BTreeMap::new(), BasedOn::new());
     for node in nodes {
-        let reading =
-            member.call(GetFact { node: node.parse()?, at: None, valid_at: None }).await?;
+        let reading = member.call(GetFact::now(node.parse()?)).await?;
         let revision = reading.fact.as_ref().map_or(Revision::UNSET, |fact| fact.revision);
         based_on.insert(reading.node.clone(), revision);
         values.extend(reading.fact.map(|fact| (reading.node, fact.value)));

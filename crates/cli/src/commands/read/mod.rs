@@ -38,7 +38,9 @@ pub struct Args {
     #[arg(long, value_name = "SPAN", value_parser = input::milliseconds, conflicts_with = "at")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1m")]
     wait: Option<u64>,
-    /// Print only the node's value, for scripts: text as it is, anything else as JSON
+    /// Print only the node's value, for scripts: text without quotes, anything else as JSON
+    ///
+    /// Control codes in text are spelt out. With --json the value is exact.
     #[arg(long, requires = "node")]
     value: bool,
     /// What this agent had been told, beside what really held

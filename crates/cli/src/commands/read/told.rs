@@ -32,14 +32,7 @@ pub async fn show(
     json: bool,
 ) -> Result<()> {
     let view = world.all(GetWorld { at, ..GetWorld::default() }).await?;
-    let request = GetNotices {
-        agent: agent.clone(),
-        after: 0,
-        at: Some(view.revision),
-        limit: None,
-        cursor: None,
-        wait_ms: None,
-    };
+    let request = GetNotices { at: Some(view.revision), ..GetNotices::after(agent.clone(), 0) };
     let notices = world.all(request).await?.notices;
     let mut told = BTreeMap::new();
     for Notice { seq, revision, news } in &notices {

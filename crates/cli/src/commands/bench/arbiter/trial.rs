@@ -105,7 +105,7 @@ impl World {
                 leader.map(|leader| leader.value.clone())
             }
             None => {
-                let reading = self.call(GetFact { node, at: None, valid_at: None })?;
+                let reading = self.call(GetFact::now(node))?;
                 reading.fact.map(|fact| fact.value)
             }
         };

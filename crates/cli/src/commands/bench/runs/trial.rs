@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use mwa_client::World;
 use mwa_protocol::{
-    AgentName, GetAgents, GetNotices, GetWorld, News, NodeName, Register, Status, Value, Write,
+    AgentName, GetAgents, GetNotices, GetWorld, News, NodeName, Register, Value, Write,
 };
 
 use super::shape::{Shape, name};
@@ -93,14 +93,7 @@ impl Trial<'_> {
         let Some(node) = self.shape.derived().find(|&node| name(node) == agent.as_str()) else {
             return Ok(None);
         };
-        let request = GetNotices {
-            agent: agent.clone(),
-            after,
-            at: None,
-            limit: None,
-            cursor: None,
-            wait_ms: None,
-        };
+        let request = GetNotices::after(agent.clone(), after);
         let is_parent = |changed: &NodeName| {
             self.shape.parents[node].iter().any(|&parent| name(parent) == changed.as_str())
         };
@@ -120,7 +113,7 @@ impl Trial<'_> {
 
     async fn write(&self, write: Write) -> Result<()> {
         let receipt = self.world.call(write).await?;
-        let stands = matches!(receipt.status, Status::Applied | Status::Agreed);
+        let stands = receipt.status.is_accepted();
         ensure!(stands, "a write to {} did not stand: {:?}", receipt.node, receipt.resolution);
         Ok(())
     }
