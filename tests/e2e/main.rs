@@ -7,6 +7,7 @@ mod cli;
 mod crashes;
 mod debugging;
 mod failover;
+mod limits;
 mod nats_setups;
 mod projection;
 mod rust_sdk;

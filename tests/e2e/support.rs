@@ -124,6 +124,11 @@ impl Server {
         fs::read_to_string(self.folder.path().join("serve.log")).unwrap_or_default()
     }
 
+    /// The id of its process.
+    pub fn id(&self) -> u32 {
+        self.process.as_ref().expect("the server runs").id()
+    }
+
     /// As `kill -9`.
     pub fn kill(&mut self) {
         self.process = None;

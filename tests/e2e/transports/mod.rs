@@ -6,4 +6,4 @@ mod rights;
 mod routes;
 mod streams;
 mod tokens;
-mod wire;
+pub mod wire;

@@ -3,6 +3,7 @@
 mod cel;
 mod difference;
 mod loading;
+mod meaning;
 mod properties;
 mod refusals;
 mod sentences;

@@ -1,0 +1,171 @@
+//! At each limit a request is taken. Just past it, it is refused by name and nothing is logged.
+
+use mwa_protocol::limits::*;
+use serde_json::json;
+
+use super::{
+    table::EVENT_BYTES,
+    ways::{WAYS, Way, Ways, nested, text, write},
+};
+use crate::transports::wire::{refused, send};
+
+/// What a server may hold at its peak.
+const MEMORY_CAP_BYTES: usize = 300 * 1024 * 1024;
+
+/// Makes an operation of some size. Each way has nodes of its own, under its number.
+type Make = fn(usize, usize) -> String;
+
+fn transaction(writes: impl Iterator<Item = (String, String)>) -> String {
+    let steps = writes.map(|(key, value)| format!(r#"{{"node":"item[{key}]","value":{value}}}"#));
+    let steps = steps.collect::<Vec<_>>().join(",");
+    format!(r#"{{"op":"transact","agent":"a","writes":[{steps}]}}"#)
+}
+
+fn new_map(note: String) -> String {
+    let map = format!(r#"{{"nodes":{{"item[key]":{{}},"sum":{{}}}},"x-note":{note}}}"#);
+    format!(r#"{{"op":"apply_map","preview":true,"map":{map}}}"#)
+}
+
+fn claim(fields: serde_json::Value) -> String {
+    format!(r#"{{"op":"acquire",{}"#, &fields.to_string()[1..])
+}
+
+const EDGES: [(&str, usize, Make); 11] = [
+    ("value", VALUE_BYTES, |way, size| write(&format!("item[v{way}]"), &text(size - 2), "")),
+    ("depth", VALUE_DEPTH, |way, size| write(&format!("item[d{way}]"), &nested(size), "")),
+    ("node", NODE_NAME_BYTES, |way, size| write(&format!("item[{way:0>0$}]", size - 6), "1", "")),
+    ("reason", REASON_BYTES, |way, size| {
+        write(&format!("item[r{way}]"), "1", &format!(r#","reason":{}"#, text(size)))
+    }),
+    ("id", ID_BYTES, |way, size| {
+        write(&format!("item[i{way}]"), "1", &format!(r#","id":"{way:0>size$}""#))
+    }),
+    ("agent", NAME_BYTES, |way, size| {
+        claim(json!({"agent": "a".repeat(size), "skill": format!("a{way}")}))
+    }),
+    ("skill", NODE_NAME_BYTES, |way, size| {
+        claim(json!({"agent": "a", "skill": format!("{way:0>size$}")}))
+    }),
+    ("ttl", LONGEST_CLAIM_MS as usize, |way, size| {
+        claim(json!({"agent": "a", "skill": format!("t{way}"), "ttl_ms": size}))
+    }),
+    ("steps", TRANSACTION_STEPS, |way, size| {
+        transaction((0..size).map(|step| (format!("s{way}-{step}"), "1".to_owned())))
+    }),
+    ("map", MAP_BYTES, |_, size| new_map(text(size - 47))),
+    ("map's depth", VALUE_DEPTH, |_, size| new_map(nested(size - 1))),
+];
+
+impl Ways {
+    /// The words of the refusal, unless the way has no form for the operation.
+    async fn refusal(&mut self, way: Way, operation: &str, cause: &str) -> Option<String> {
+        let before = self.api.get("W/status").await["facts"].take();
+        let outcome = self.run(way, operation).await?;
+        let words = outcome.err().unwrap_or_else(|| panic!("{way:?} took {operation:.200}"));
+        assert!(words.contains(cause), "{way:?} does not name {cause}: {words:.500}");
+        assert_eq!(self.api.get("W/status").await["facts"], before);
+        Some(words)
+    }
+
+    /// Linux alone tells it.
+    fn assert_memory_is_capped(&self) {
+        for server in
+            [&self.owner, &self.api.server].into_iter().filter(|_| cfg!(target_os = "linux"))
+        {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
+            let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+            let peak_kib: usize = peak.trim_end_matches("kB").trim().parse().unwrap();
+            println!("peak: {} MiB", peak_kib / 1024);
+            assert!(peak_kib * 1024 < MEMORY_CAP_BYTES, "a server took {peak_kib} KiB");
+        }
+    }
+}
+
+#[tokio::test]
+async fn each_limit_is_the_same_on_every_way() {
+    let mut ways = Ways::start(async |plan| plan).await;
+    let mut tried = 0;
+    for (what, limit, operation) in EDGES {
+        for (number, way) in WAYS.into_iter().enumerate() {
+            let past = operation(number, limit + 1);
+            if ways.refusal(way, &past, &limit.to_string()).await.is_some() {
+                let outcome = ways.run(way, &operation(number, limit)).await.unwrap();
+                let answer =
+                    outcome.unwrap_or_else(|words| panic!("{what}, {way:?}: {words:.500}"));
+                assert_ne!(answer["status"], "rejected", "{what}, {way:?}");
+                tried += 1;
+            }
+        }
+    }
+    // MCP has a form for four of them, and NATS none for a map.
+    assert_eq!(tried, 4 * EDGES.len() + 2 * 4 - 2);
+}
+
+#[tokio::test]
+async fn an_event_may_fill_a_commit_and_a_request_its_limit() {
+    let mut ways = Ways::start(async |plan| plan).await;
+    for (number, way) in WAYS.into_iter().enumerate() {
+        let filling = |bytes: usize| {
+            let sizes = [260_000, 260_000, 260_000, bytes].into_iter().enumerate();
+            transaction(sizes.map(|(step, size)| (format!("{number}-{step}"), text(size))))
+        };
+        let limit = format!(" bytes, and the limit is {EVENT_BYTES}");
+        if let Some(words) = ways.refusal(way, &filling(260_000), &limit).await {
+            let size = words.split(&limit).next().unwrap().rsplit(' ').next().unwrap();
+            let room = 260_000 + EVENT_BYTES - size.parse::<usize>().unwrap();
+            ways.refusal(way, &filling(room + 1), &limit).await;
+            assert_eq!(ways.run(way, &filling(room)).await.unwrap().unwrap()["status"], "applied");
+        }
+    }
+    let padded = |bytes: usize| {
+        let short = write("sum", "[]", "");
+        short.replace("[]", &format!("[{}]", " ".repeat(bytes - short.len())))
+    };
+    for way in [Way::Http, Way::Socket] {
+        ways.refusal(way, &padded(REQUEST_BYTES + 1), "4194304").await;
+        ways.run(way, &padded(REQUEST_BYTES)).await.unwrap().unwrap();
+    }
+    // These send a little more or less than the operation.
+    for way in [Way::McpHttp, Way::McpStdio, Way::Cli] {
+        ways.refusal(way, &padded(REQUEST_BYTES + 100), "4194304").await;
+        ways.run(way, &padded(REQUEST_BYTES - 100)).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_be_kept_is_refused_within_a_cap_on_memory() {
+    let mut ways = Ways::start(async |plan| plan).await;
+    let brackets = |bytes: usize| format!("[{}0]", format!("{},", nested(50)).repeat(bytes / 101));
+    let refusals = [
+        ("18446744073709551616".to_owned(), "64 bits"),
+        ("[-9223372036854775809]".to_owned(), "64 bits"),
+        ("[1e400]".to_owned(), "out of range"),
+        (r#""cut \ud83d""#.to_owned(), "surrogate"),
+        (r#"{"\ude00":1}"#.to_owned(), "surrogate"),
+        (nested(100_000), "too deep"),
+        (brackets(300_000), "262144"),
+        (brackets(4_000_000), "1040000"),
+    ];
+    for way in WAYS {
+        for (value, cause) in &refusals {
+            ways.refusal(way, &write("sum", value, ""), cause).await;
+        }
+    }
+    for (note, cause) in
+        [("18446744073709551616".into(), "64 bits"), (brackets(4_000_000), "1040000")]
+    {
+        ways.refusal(Way::Cli, &new_map(note.clone()), cause).await;
+        let map = format!(r#"{{"nodes":{{"sum":{{}}}},"x-note":{note}}}"#);
+        let problem = send(ways.api.request("PUT W/map").body(map)).await.unwrap_err();
+        assert!(problem.to_string().contains(cause), "{problem}");
+    }
+    let mut referring = async |reference: String| {
+        ways.socket.send(format!(r#"{{"ref":{reference},"call":{{"op":"get_summary"}}}}"#)).await;
+        ways.socket.next().await.unwrap()
+    };
+    assert!(referring(text(ID_BYTES - 2)).await["answer"].is_object());
+    for reference in [text(ID_BYTES - 1), brackets(4_000_000)] {
+        refused(Err(referring(reference).await["error"].take()), "too_large");
+    }
+    ways.assert_memory_is_capped();
+}

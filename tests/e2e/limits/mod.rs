@@ -1,0 +1,7 @@
+//! The limits: the same on every way in, as `docs/limits.md` gives them, and safe to reach.
+
+mod edges;
+mod mcp;
+mod table;
+mod values;
+mod ways;

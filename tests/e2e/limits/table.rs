@@ -1,0 +1,64 @@
+//! Holds the figures of `docs/limits.md` to the code.
+
+use mwa_protocol::limits::*;
+
+const DAY_MS: usize = 24 * 60 * 60 * 1000;
+/// A commit less its envelope.
+pub const EVENT_BYTES: usize = COMMIT_BYTES - 64;
+
+/// Each row of the tables, with its figures in bytes, milliseconds or things.
+const ROWS: &[(&str, &[usize])] = &[
+    ("A value", &[VALUE_BYTES, VALUE_DEPTH]),
+    ("An integer", &[u64::BITS as usize]),
+    ("A request, as it is sent", &[REQUEST_BYTES]),
+    ("One write or transaction", &[EVENT_BYTES]),
+    ("Steps in a transaction", &[TRANSACTION_STEPS]),
+    ("A harness map", &[MAP_BYTES, VALUE_DEPTH]),
+    ("A world or agent name", &[NAME_BYTES]),
+    ("A node name with its key", &[NODE_NAME_BYTES]),
+    ("A reason", &[REASON_BYTES]),
+    ("A `question`", &[QUESTION_BYTES]),
+    ("An `id`", &[ID_BYTES, ID_LIFETIME_MS as usize]),
+    ("A claim's `ttl_ms`", &[LONGEST_CLAIM_MS as usize]),
+    ("A WebSocket frame's `ref`", &[ID_BYTES]),
+    ("Calls and subscriptions", &[SOCKET_TASKS]),
+    ("Issued tokens", &[TOKENS]),
+    ("A conflict", &[RIVALS, CONFLICT_EPISODES]),
+    ("Facts that one write retracts", &[CLASHES]),
+    ("A page of a list", &[DEFAULT_PAGE, LONGEST_PAGE, PAGE_BYTES]),
+    ("`wait_ms`", &[LONGEST_WAIT_MS as usize]),
+    ("The inputs in a `redo`", &[NOTICE_BYTES]),
+    ("`affected_nodes`", &[NAME_LIST_BYTES]),
+    ("A fact's `supporters`", &[LISTED]),
+    ("`stale_path`", &[LISTED]),
+    ("`waiting`", &[WAITING]),
+    ("Beaten values", &[RIVALS]),
+];
+
+fn figures(cell: &str) -> Vec<usize> {
+    let cell = cell.replace([',', '(', ')', ';', '.'], "");
+    let words: Vec<_> = cell.split_whitespace().chain([""]).collect();
+    let figure = |pair: &[&str]| {
+        let unit = match pair[1] {
+            "KiB" => 1024,
+            "MiB" => 1024 * 1024,
+            "minutes" => 60_000,
+            "day" => DAY_MS,
+            _ => 1,
+        };
+        Some(pair[0].parse::<usize>().ok()? * unit)
+    };
+    words.windows(2).filter_map(figure).collect()
+}
+
+#[test]
+fn the_manual_gives_the_limits_of_the_code() {
+    let (tables, _) = include_str!("../../../docs/limits.md").split_once("## Rates").unwrap();
+    let rows = tables.lines().filter_map(|line| line.strip_prefix("| ")?.split_once(" | "));
+    let rows: Vec<_> = rows.filter(|(what, _)| *what != "What").collect();
+    assert_eq!(rows.len(), ROWS.len());
+    for ((what, limit), (start, expected)) in rows.into_iter().zip(ROWS) {
+        assert!(what.starts_with(start), "{what} is not {start}");
+        assert_eq!(figures(limit), *expected, "{what}");
+    }
+}
