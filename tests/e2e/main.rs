@@ -9,6 +9,7 @@ mod debugging;
 mod failover;
 mod limits;
 mod nats_setups;
+mod operations;
 mod projection;
 mod rust_sdk;
 mod serve;

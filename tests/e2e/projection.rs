@@ -26,7 +26,7 @@ async fn counts(neo4j: &Neo4jAccess, world: &str) -> Option<GraphCounts> {
     graph.counts(&world.parse().unwrap()).await.ok()
 }
 
-async fn caught_up(server: &Server, w: &str) {
+pub async fn caught_up(server: &Server, w: &str) {
     eventually("the graph has caught up", async || {
         let graph = graph_status(server, w).await;
         (graph["lag"] == 0 && graph["routes"] == "confirmed" && graph["error"].is_null())
@@ -111,4 +111,36 @@ async fn a_graph_from_another_log_or_ahead_of_its_own_is_refused() {
     assert!(refusal(&restored, &w).await.contains("ahead of the log"));
     assert_eq!(restored.write(&world, "a", "plan", json!(2)).await["status"], "applied");
     assert_eq!(counts(&neo4j, &world).await, Some(before));
+}
+
+#[tokio::test]
+async fn a_graph_of_an_older_schema_is_rebuilt_by_itself() {
+    let mut server = Server::plan().await.with_graph().await.start().await;
+    let world = server.create_world(map()).await;
+    let w = format!("/v1/worlds/{world}");
+    server.write(&world, "a", "plan", json!(1)).await;
+    caught_up(&server, &w).await;
+    let Neo4jAccess { uri, user, password, .. } = fixture::neo4j().await;
+    let neo4j = neo4rs::Graph::new(uri, user, password).unwrap();
+    let query = |text: &str| neo4rs::query(text).param("world", world.as_str());
+    let age = "MATCH (w:World {world: $world}), (f:Fact {world: $world}) \
+               SET w.schema = -1, f.former = f.value REMOVE f.value";
+    let is_rebuilt = async || {
+        let facts = query("MATCH (f:Fact {world: $world}) WHERE f.former IS NULL RETURN f.value");
+        neo4j.execute(facts).await.ok()?.next().await.ok()?
+    };
+
+    // As after an upgrade, and then as if an older server had written it meanwhile.
+    for is_stopped in [true, false] {
+        if is_stopped {
+            server.stop().await;
+        }
+        neo4j.run(query(age)).await.unwrap();
+        if is_stopped {
+            server.restart().await;
+        }
+        eventually("the graph is rebuilt", is_rebuilt).await;
+        caught_up(&server, &w).await;
+        assert_eq!(server.get(&format!("{w}/audit")).await["findings"], json!([]));
+    }
 }

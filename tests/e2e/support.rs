@@ -129,6 +129,11 @@ impl Server {
         self.process.as_ref().expect("the server runs").id()
     }
 
+    /// Variables for its next start.
+    pub fn set<'a>(&mut self, all: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        self.plan = std::mem::take(&mut self.plan).variables(all);
+    }
+
     /// As `kill -9`.
     pub fn kill(&mut self) {
         self.process = None;

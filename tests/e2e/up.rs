@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use async_nats::connection::State;
 use mwa_protocol::connection::{AdminFile, ConnectionFile};
 use mwa_stack::{Process, fixture};
 use nix::sys::signal::{Signal, kill};
@@ -70,6 +71,13 @@ impl Machine {
         let mut up = self.spawn(command);
         assert_eq!(up.process.wait(PATIENCE).await.unwrap().code(), Some(1), "{}", up.output());
         up.output()
+    }
+
+    /// Gives what `mwa rotate` printed.
+    fn rotate(&self, whose: &[&str]) -> Value {
+        let output = self.command(&[&["rotate", "--json"], whose].concat()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).unwrap()
     }
 
     fn read(&self, name: &str) -> String {
@@ -189,12 +197,77 @@ async fn it_serves_without_neo4j_and_the_graph_catches_up_once_there_is_one() {
     wait_for_facts_in_graph(&admin, 2).await;
     assert_no_secret_shows(&machine, &up);
 
+    // The graph is kept, with what the log could not give back.
+    let ask = async |admin: &AdminFile, query| {
+        let graph = neo4rs::Graph::new(&admin.neo4j_url, &admin.neo4j_user, &admin.neo4j_password)?;
+        let mut transaction = graph.start_txn().await?;
+        let mut rows = transaction.execute(neo4rs::query(query)).await?;
+        let row = rows.next(transaction.handle()).await?;
+        transaction.commit().await.map(|()| row.is_some())
+    };
+    ask(&admin, "CREATE (:Mine)").await.unwrap();
+    machine.rotate(&["neo4j"]);
+    let renewed: AdminFile = serde_json::from_str(&machine.read(AdminFile::NAME)).unwrap();
+    assert!(ask(&renewed, "MATCH (mine:Mine) RETURN 1").await.unwrap());
+    assert!(ask(&admin, "RETURN 1").await.is_err());
+    write_intent(&machine, "third").await;
+    wait_for_facts_in_graph(&renewed, 3).await;
+
     assert!(up.end(Signal::SIGINT).await.success());
     for url in [&admin.url, &admin.nats_url, &admin.neo4j_url] {
         assert!(!is_listening(url));
     }
     assert!(!machine.data.join(AdminFile::NAME).exists());
     assert!(!machine.data.join(ConnectionFile::NAME).exists());
+}
+
+#[tokio::test]
+async fn rotated_secrets_stop_working_and_their_connections_end() {
+    let machine = Machine::without_neo4j();
+    let (mut up, admin) = machine.up().await;
+    write_intent(&machine, "first").await;
+    let issue = ["token", "create", "--agent", "a", "--json"];
+    let issued: Value =
+        serde_json::from_slice(&machine.command(&issue).output().unwrap().stdout).unwrap();
+    let file = |name| serde_json::from_str::<Value>(&machine.read(name)).unwrap();
+    let text = |holder: &Value, field: &str| holder[field].as_str().unwrap().to_owned();
+    let works = async |holder: &Value| {
+        let whoami =
+            http().get(format!("{}/v1/whoami", admin.url)).bearer_auth(text(holder, "token"));
+        let url = text(holder, "nats_url");
+        let nats = fixture::nats_options(&url).connection_timeout(PATIENCE).connect(&url).await;
+        [whoami.send().await.unwrap().status().is_success(), nats.is_ok()]
+    };
+
+    for (whose, name, other) in [
+        ("agents", ConnectionFile::NAME, AdminFile::NAME),
+        ("admin", AdminFile::NAME, ConnectionFile::NAME),
+    ] {
+        let (old, spared) = (file(name), file(other));
+        let on_nats = fixture::connect(&text(&old, "nats_url")).await;
+        let events = http().get(format!("{}/v1/worlds/kept/agents/a/events", admin.url));
+        let events = events.bearer_auth(text(&old, "token")).send().await.unwrap();
+
+        assert_eq!(machine.rotate(&[whose])["in_use"], true);
+        assert_eq!(works(&old).await, [false; 2]);
+        for holder in [&file(name), &spared, &issued] {
+            assert_eq!(works(holder).await, [true; 2]);
+        }
+        let _ended = tokio::time::timeout(PATIENCE, events.error_for_status().unwrap().text())
+            .await
+            .unwrap();
+        let is_out = async || (on_nats.connection_state() != State::Connected).then_some(());
+        eventually("the NATS client finds itself out", is_out).await;
+    }
+    assert!(up.end(Signal::SIGTERM).await.success());
+
+    let before = file("secrets.json");
+    assert_eq!(machine.rotate(&[])["in_use"], false);
+    for (name, secret) in file("secrets.json").as_object().unwrap() {
+        assert_ne!(*secret, before[name], "{name} was kept");
+    }
+    let (_up, admin) = machine.up().await;
+    assert_eq!(intent(&admin).await, "first");
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! The `mwa` binary: reads the command line, runs one command and reports how it ended.
 
+mod backup;
 mod commands;
 pub mod exit;
 pub mod input;
+mod logging;
 pub mod narration;
 pub mod options;
 pub mod output;

@@ -9,7 +9,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::log::Place;
+use crate::{log::Place, telemetry::Trace};
 
 /// What may be asked of a world.
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,6 +73,8 @@ pub struct Call {
     /// Another server sent it, and will find the world's owner itself if this one is not.
     pub forwarded: bool,
     pub reply: Reply,
+    /// The span of the request, if it is traced.
+    pub trace: Option<Trace>,
     /// Its share of the world's queue.
     pub room: Option<OwnedSemaphorePermit>,
 }

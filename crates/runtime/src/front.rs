@@ -14,6 +14,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use crate::{
     error::{busy, nats_failed},
     runtime::Shared,
+    telemetry::{Trace, count_refusal},
 };
 
 /// What may be in flight over all worlds: about 100,000 ordinary requests.
@@ -52,7 +53,8 @@ pub async fn listen(shared: Arc<Shared>) -> Result<impl Future<Output = ()>, Pro
                         ..=IN_FLIGHT_BYTES => read(&message),
                         _ => Err(busy("requests are in flight on this server")),
                     };
-                    let answer = read.map(|(world, operation)| shared.execute(&world, operation));
+                    let parent = Trace::from_nats(message.headers.as_ref());
+                    let answer = read.map(|(world, operation)| shared.execute(&world, operation, parent.as_ref()));
                     let reply = message.reply;
                     in_flight_bytes += bytes;
                     in_flight.push(async move { (bytes, reply, async { answer?.await }.await) });
@@ -109,6 +111,7 @@ fn with_author<'a>(body: &'a [u8], agent: &AgentName) -> Result<Cow<'a, [u8]>, P
 }
 
 async fn respond(nats: &Client, reply: Option<Subject>, result: Result<Answer, Problem>) {
+    let result = result.inspect_err(|problem| count_refusal("nats", problem.code));
     let Some(reply) = reply else { return };
     let refusal = |problem| serde_json::to_vec(&problem).expect("problems are plain data");
     let mut body = result.map_or_else(refusal, |answer| answer.body());

@@ -15,6 +15,7 @@ use crate::{
     projector::{self, Step},
     push,
     runtime::Shared,
+    telemetry::Trace,
     worlds,
 };
 
@@ -28,6 +29,7 @@ pub enum Job {
         world: WorldName,
         ask: Ask,
         wait: Duration,
+        trace: Option<Trace>,
     },
     Judge {
         world: WorldName,
@@ -44,8 +46,8 @@ pub fn start(shared: &Arc<Shared>, job: Job) -> BoxFuture<'static, Result<Outcom
     let shared = shared.clone();
     let stopped = shared.stopping.clone();
     let work = match job {
-        Job::Ask { world, ask, wait } => {
-            return worlds::submit(&shared, &world, ask, wait, true).boxed();
+        Job::Ask { world, ask, wait, trace } => {
+            return worlds::submit(&shared, &world, ask, wait, true, trace).boxed();
         }
         Job::Judge { world, conflict } => {
             async move { conflicts::judge(&shared, &world, conflict).await.map(|()| Outcome::Done) }

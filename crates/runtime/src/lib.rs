@@ -22,6 +22,7 @@ mod runtime;
 mod sequencer;
 mod settings;
 mod surroundings;
+pub mod telemetry;
 mod worlds;
 
 pub use conflicts::Adviser;

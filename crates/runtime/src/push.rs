@@ -13,17 +13,22 @@ use crate::{
     jobs::{self, Job},
     runtime::Shared,
     surroundings::Surroundings,
+    telemetry::Observer,
 };
 
 /// A notice that does not arrive shows as a gap in `seq`, and can be asked for.
 pub async fn publish(
     shared: &impl Surroundings,
     world: &WorldName,
+    observer: &Observer,
     notices: Vec<(AgentName, Notice)>,
 ) {
     for (agent, notice) in notices {
         let body = serde_json::to_vec(&notice).expect("notices are plain data");
-        if let Err(error) = shared.publish(subject::notify(world, &agent), body.into()).await {
+        let headers = observer.notice(&agent, &notice);
+        if let Err(error) =
+            shared.publish(subject::notify(world, &agent), headers, body.into()).await
+        {
             tracing::warn!(%world, %agent, seq = notice.seq, "a notice was not published: {error}");
         }
     }

@@ -23,6 +23,7 @@ use crate::{
     index::{Folder, Index},
     log::Logs,
     projector::{self, Projector},
+    telemetry::{self, RequestSpan, Trace},
     worlds::{self, Worlds},
 };
 
@@ -66,19 +67,26 @@ fn mismatch() -> Problem {
 }
 
 impl Shared {
-    /// Queues the operation before it returns.
+    /// Queues the operation before it returns. `parent` is the caller's span.
     pub fn execute(
         self: &Arc<Self>,
         world: &WorldName,
         operation: Operation,
+        parent: Option<&Trace>,
     ) -> impl Future<Output = Result<Answer, Problem>> + use<> {
         let wait = Duration::from_millis(operation.wait_ms());
-        let outcome = worlds::submit(self, world, Ask::Run(operation), wait, false);
+        let span = RequestSpan::begin(world, &operation, parent);
+        let trace = span.as_ref().map(RequestSpan::trace);
+        let outcome = worlds::submit(self, world, Ask::Run(operation), wait, false, trace);
         async {
-            match outcome.await? {
+            let result = outcome.await.and_then(|outcome| match outcome {
                 Outcome::Answer(answer) => Ok(answer),
                 _ => Err(mismatch()),
+            });
+            if let Some(span) = span {
+                span.end(&result);
             }
+            result
         }
     }
 
@@ -87,7 +95,7 @@ impl Shared {
         world: &WorldName,
         request: R,
     ) -> Result<R::Answer, Problem> {
-        self.execute(world, request.into()).await?.try_into()
+        self.execute(world, request.into(), None).await?.try_into()
     }
 }
 
@@ -137,7 +145,17 @@ impl Runtime {
         world: &WorldName,
         operation: Operation,
     ) -> Result<Answer, Problem> {
-        self.shared.execute(world, operation).await
+        self.execute_within(world, operation, None).await
+    }
+
+    /// [`Self::execute`], as part of the caller's trace.
+    pub async fn execute_within(
+        &self,
+        world: &WorldName,
+        operation: Operation,
+        parent: Option<&Trace>,
+    ) -> Result<Answer, Problem> {
+        self.shared.execute(world, operation, parent).await
     }
 
     pub async fn call<R: Request>(
@@ -149,7 +167,7 @@ impl Runtime {
     }
 
     async fn ask(&self, world: &WorldName, ask: Ask) -> Result<Outcome, Problem> {
-        worlds::submit(&self.shared, world, ask, Duration::ZERO, false).await
+        worlds::submit(&self.shared, world, ask, Duration::ZERO, false, None).await
     }
 
     /// Sorted by name.
@@ -190,6 +208,12 @@ impl Runtime {
         cluster.lease.is_sound()
             && cluster.helpers.is_offered(Role::Sequencer)
             && !self.shared.stopping.is_cancelled()
+    }
+
+    /// OpenMetrics text, with what only the front end knows.
+    pub fn metrics(&self, is_ready: bool, subscribers: usize) -> String {
+        let is_projecting = self.shared.cluster.helpers.is_offered(Role::Projector);
+        telemetry::render(is_ready, subscribers, is_projecting)
     }
 
     /// The server's own connection. Its inbox is internal, so the NATS front end will not answer it.

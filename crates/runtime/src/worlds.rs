@@ -23,6 +23,7 @@ use crate::{
     runtime::Shared,
     sequencer::{self, Stop},
     surroundings::Shelving,
+    telemetry::Trace,
 };
 
 /// What may wait in one world's queue: about 50,000 ordinary writes.
@@ -49,10 +50,11 @@ pub fn submit(
     ask: Ask,
     wait: Duration,
     forwarded: bool,
+    trace: Option<Trace>,
 ) -> impl Future<Output = Result<Outcome, Problem>> + use<> {
     let (reply, outcome) = oneshot::channel();
     let wait_until = (!wait.is_zero()).then(|| Instant::now() + wait);
-    enqueue(shared, world, Call { ask, wait_until, forwarded, reply, room: None });
+    enqueue(shared, world, Call { ask, wait_until, forwarded, reply, trace, room: None });
     async move {
         match timeout(wait + PATIENCE, outcome).await {
             Ok(Ok(result)) => result,

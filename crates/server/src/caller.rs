@@ -3,7 +3,7 @@
 use axum::Extension;
 use axum::extract::FromRequestParts;
 use mwa_protocol::{Access, Answer, Code, Identity, Operation, Problem, Request, WorldName};
-use mwa_runtime::Runtime;
+use mwa_runtime::{Runtime, telemetry::Trace};
 use tokio_util::sync::CancellationToken;
 
 /// The holder of a valid token. Front ends reach worlds through it, so that no check is skipped.
@@ -35,8 +35,18 @@ impl Caller {
         world: &WorldName,
         operation: Operation,
     ) -> Result<Answer, Problem> {
+        self.execute_within(world, operation, None).await
+    }
+
+    /// [`Self::execute`], as part of the caller's trace.
+    pub(crate) async fn execute_within(
+        &self,
+        world: &WorldName,
+        operation: Operation,
+        parent: Option<&Trace>,
+    ) -> Result<Answer, Problem> {
         self.permit(world, operation.access())?;
-        self.runtime.execute(world, operation).await
+        self.runtime.execute_within(world, operation, parent).await
     }
 
     /// [`Self::execute`], typed.

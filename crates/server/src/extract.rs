@@ -1,11 +1,13 @@
 //! Reads paths, queries and bodies, refusing bad ones with a [`Problem`] that names the cause.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::request::Parts;
 use futures::StreamExt;
 use mwa_protocol::{AgentName, Code, NodeName, Problem, WorldName, limits};
+use mwa_runtime::telemetry::Trace;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -30,6 +32,17 @@ impl<S: Sync + Send> FromRequestParts<S> for World {
         let path = path(parts).await?;
         let (_, world) = path.iter().find(|(name, _)| *name == "world").unwrap_or_default();
         Ok(Self(world.parse()?))
+    }
+}
+
+/// The span in the `traceparent` header.
+pub(crate) struct Parent(pub(crate) Option<Trace>);
+
+impl<S: Sync + Send> FromRequestParts<S> for Parent {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(Trace::read(|name| parts.headers.get(name)?.to_str().ok())))
     }
 }
 

@@ -13,11 +13,11 @@ use tokio_util::sync::CancellationToken;
 use url::{Host, Url};
 
 use crate::caller::invalid_token;
-use crate::tokens::Fingerprint;
+use crate::settings::Grant;
 use crate::{App, Caller, Refusal};
 
 /// Time for a write to get its answer once the server is stopping. Long polls end after it.
-const LAST_ANSWER: Duration = Duration::from_secs(1);
+pub(crate) const LAST_ANSWER: Duration = Duration::from_secs(2);
 
 /// Keeps out web pages of other sites, including one whose name has been pointed at this machine.
 pub(crate) async fn check_site(
@@ -71,7 +71,7 @@ pub(crate) async fn check_token(
     let (identity, revoked) = identify(&app, bearer(request.headers())?).await?;
     request.extensions_mut().insert(Caller::new(identity, revoked.clone(), app.runtime.clone()));
     let stopping = async {
-        app.shutdown.cancelled().await;
+        app.stages.stopping.cancelled().await;
         tokio::time::sleep(LAST_ANSWER).await;
     };
     let response = tokio::select! {
@@ -87,11 +87,11 @@ pub(crate) async fn check_token(
     if !content_type.starts_with("text/event-stream") {
         return Ok(response);
     }
-    let end = async move { app.shutdown.run_until_cancelled(revoked.cancelled()).await };
+    let end = async move { app.stages.stopping.run_until_cancelled(revoked.cancelled()).await };
     Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(end))))
 }
 
-fn bearer(headers: &HeaderMap) -> Result<&str, Problem> {
+pub(crate) fn bearer(headers: &HeaderMap) -> Result<&str, Problem> {
     match text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
         _ => Err(Problem::new(
@@ -101,13 +101,17 @@ fn bearer(headers: &HeaderMap) -> Result<&str, Problem> {
     }
 }
 
-async fn identify(app: &App, token: &str) -> Result<(Identity, CancellationToken), Problem> {
-    let fingerprint = Fingerprint::of(token);
-    if fingerprint.matches(&app.settings.admin_token) {
-        return Ok((Identity::Admin, CancellationToken::new()));
-    }
-    if app.settings.agent_token.is_some_and(|known| fingerprint.matches(&known)) {
-        return Ok((Identity::Agents, CancellationToken::new()));
+pub(crate) async fn identify(
+    app: &App,
+    token: &str,
+) -> Result<(Identity, CancellationToken), Problem> {
+    match app.settings.grant(token) {
+        Some(Grant::Admin) => return Ok((Identity::Admin, CancellationToken::new())),
+        Some(Grant::Agents) => return Ok((Identity::Agents, CancellationToken::new())),
+        Some(Grant::Metrics) => {
+            return Err(Problem::new(Code::Forbidden, "this token reads only /metrics"));
+        }
+        None => {}
     }
     let (view, revoked) = app.tokens.verify(token).await?;
     let identity = match view.agent {

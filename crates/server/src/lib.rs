@@ -33,6 +33,7 @@ use self::presence::Roster;
 pub use self::reply::Refusal;
 pub use self::settings::Settings;
 use self::tokens::TokenStore;
+pub use self::tokens::{RestoredTokens, TokenRecord, TokenRecords};
 
 /// How long connections get to finish once the server is told to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
@@ -45,6 +46,14 @@ pub enum Error {
     Nats(#[from] Problem),
 }
 
+/// The signals by which a server is stopped.
+#[derive(Default, Clone)]
+pub struct Stages {
+    /// The server says that it is not ready, and goes on serving.
+    pub draining: CancellationToken,
+    pub stopping: CancellationToken,
+}
+
 /// What every request shares.
 struct Shared {
     runtime: Runtime,
@@ -53,34 +62,34 @@ struct Shared {
     roster: Arc<Roster>,
     /// WebSockets leave the HTTP server when they open, so it does not wait for them.
     sockets: TaskTracker,
-    shutdown: CancellationToken,
+    stages: Stages,
 }
 
 type App = Arc<Shared>;
 
-/// Serves until `shutdown` is cancelled, and for at most three seconds more.
+/// Serves until it is [stopping](Stages::stopping), and for at most three seconds more.
 pub async fn serve(
     runtime: Runtime,
     settings: Settings,
     listener: TcpListener,
-    shutdown: CancellationToken,
+    stages: Stages,
 ) -> Result<(), Error> {
     let tokens = TokenStore::open(&runtime).await?;
     let (roster, sockets) = Default::default();
-    let app = Arc::new(Shared { runtime, settings, tokens, roster, sockets, shutdown });
+    let app = Arc::new(Shared { runtime, settings, tokens, roster, sockets, stages });
     let gate = nats::Gate::open(&app).await?;
 
     let connections = async {
         let listener = Listener::new(listener, app.settings.stall);
         let server = axum::serve(listener, routes::router(&app));
         // It handles failures to accept by itself, and never gives an error.
-        let _ = server.with_graceful_shutdown(app.shutdown.clone().cancelled_owned()).await;
+        let _ = server.with_graceful_shutdown(app.stages.stopping.clone().cancelled_owned()).await;
         app.sockets.close();
         app.sockets.wait().await;
     };
     let upkeep = async {
         let tasks = futures::future::join(app.tokens.follow(), gate.keep(&app));
-        app.shutdown.run_until_cancelled(tasks).await;
+        app.stages.stopping.run_until_cancelled(tasks).await;
         tokio::time::sleep(SHUTDOWN_GRACE).await;
     };
     tokio::select! {

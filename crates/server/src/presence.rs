@@ -26,6 +26,10 @@ impl Roster {
         Seat { roster: self.clone(), number }
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.seats.lock().len()
+    }
+
     /// Each with the number of its seat, which tells replicas of one agent apart.
     pub(crate) fn subscribers(&self, world: &WorldName) -> Vec<(u64, Subscriber)> {
         let seats = self.seats.lock();

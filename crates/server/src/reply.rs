@@ -28,6 +28,7 @@ impl From<Problem> for Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let Self(problem) = self;
+        mwa_runtime::telemetry::count_refusal("http", problem.code);
         let advice = match problem.code {
             Code::Unauthorized => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             code if code.is_transient() => Some([(header::RETRY_AFTER, "1")]),

@@ -12,9 +12,26 @@ use crate::tokens::Fingerprint;
 
 const DEFAULT_STALL: Duration = Duration::from_secs(10);
 
+/// The variables that hold tokens. The old ones let a cluster change tokens one server at a time.
+const TOKENS: [(&str, Grant); 5] = [
+    ("MWA_TOKEN", Grant::Admin),
+    ("MWA_OLD_TOKEN", Grant::Admin),
+    ("MWA_AGENT_TOKEN", Grant::Agents),
+    ("MWA_OLD_AGENT_TOKEN", Grant::Agents),
+    ("MWA_METRICS_TOKEN", Grant::Metrics),
+];
+
+/// What a token from the environment is good for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Grant {
+    Admin,
+    Agents,
+    Metrics,
+}
+
 pub struct Settings {
-    pub(crate) admin_token: Fingerprint,
-    pub(crate) agent_token: Option<Fingerprint>,
+    /// The tokens that come from the environment.
+    tokens: Vec<(Fingerprint, Grant)>,
     pub(crate) public_url: Option<Url>,
     pub(crate) issuer: Option<Issuer>,
     /// How long a client may leave the server unable to send.
@@ -25,20 +42,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_environment() -> Result<Self, Error> {
-        let token = |text: &str| {
-            text.bytes().all(|byte| byte.is_ascii_graphic()).then(|| Fingerprint::of(text))
-        };
-        let bad_token = "must be ASCII letters, digits and punctuation, without spaces";
-        let admin_token = read("MWA_TOKEN", bad_token, token)?.ok_or(Error::Setting {
-            name: "MWA_TOKEN",
-            fault: "is not set. Set it to a long random secret, such as one from \
-                    `openssl rand -hex 24`, or run `mwa up`, which makes one",
-        })?;
-        let agent_token = read("MWA_AGENT_TOKEN", bad_token, token)?;
-        if agent_token.is_some_and(|agent_token| agent_token.matches(&admin_token)) {
-            let fault = "must differ from MWA_TOKEN, or every agent would be the administrator";
-            return Err(Error::Setting { name: "MWA_AGENT_TOKEN", fault });
-        }
+        let tokens = tokens()?;
         let public_url =
             read("MWA_PUBLIC_URL", "must be a URL such as https://mwa.example.com", |text| {
                 Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
@@ -48,14 +52,18 @@ impl Settings {
             Some(Duration::from_millis(stall_ms.into()))
         })?;
         Ok(Self {
-            admin_token,
-            agent_token,
+            tokens,
             public_url,
             issuer: issuer()?,
             stall: stall.unwrap_or(DEFAULT_STALL),
             guarded: Router::new(),
             pages: Router::new(),
         })
+    }
+
+    pub(crate) fn grant(&self, token: &str) -> Option<Grant> {
+        let offered = Fingerprint::of(token);
+        self.tokens.iter().find(|(known, _)| known.matches(&offered)).map(|(_, grant)| *grant)
     }
 
     /// Adds routes that need a valid token. Each request has its [`Caller`](crate::Caller) among
@@ -71,6 +79,33 @@ impl Settings {
         self.pages = self.pages.merge(pages);
         self
     }
+}
+
+fn tokens() -> Result<Vec<(Fingerprint, Grant)>, Error> {
+    let mut tokens: Vec<(Fingerprint, Grant)> = Vec::new();
+    for (name, grant) in TOKENS {
+        let fault = "must be ASCII letters, digits and punctuation, without spaces";
+        let token = read(name, fault, |text| {
+            text.bytes().all(|byte| byte.is_ascii_graphic()).then(|| Fingerprint::of(text))
+        })?;
+        match token {
+            None if tokens.is_empty() => {
+                let fault = "is not set. Set it to a long random secret, such as one from \
+                             `openssl rand -hex 24`, or run `mwa up`, which makes one";
+                return Err(Error::Setting { name, fault });
+            }
+            None => {}
+            Some(token)
+                if tokens.iter().any(|(other, its)| other.matches(&token) && *its != grant) =>
+            {
+                let fault = "must differ from MWA_TOKEN and from every other token with more \
+                             rights, or its holders would have those rights";
+                return Err(Error::Setting { name, fault });
+            }
+            Some(token) => tokens.push((token, grant)),
+        }
+    }
+    Ok(tokens)
 }
 
 fn issuer() -> Result<Option<Issuer>, Error> {

@@ -47,8 +47,8 @@ pub enum Error {
     NoNats(Box<Error>),
 
     #[error(
-        "{} is damaged at line {line}; restore it, or delete it and the neo4j folder beside it \
-         to get new secrets (no fact is lost)",
+        "{} is damaged at line {line}; restore it, or delete it to get new secrets (no fact is \
+         lost)",
         path.display()
     )]
     DamagedSecrets { path: PathBuf, line: usize },
@@ -57,11 +57,16 @@ pub enum Error {
     NoFreePort,
 
     #[error(
-        "the graph in {} was made with other secrets; delete that folder, and the graph is \
-         rebuilt from the log",
+        "`mwa up` has never run on {}, so it has no secrets; name its folder with --data",
         .0.display()
     )]
-    ForeignGraph(PathBuf),
+    NoSecrets(PathBuf),
+
+    #[error(
+        "the new secrets are stored, but `mwa up` has not come back with them; see its output, \
+         and start it again"
+    )]
+    NotRotated,
 }
 
 /// Says what was being done, and to which path, when IO failed.

@@ -117,7 +117,8 @@ async fn jars() -> Result<PathBuf> {
     .await
 }
 
-/// Creates `neo4j/data` under `folder` with the first password set, and gives that folder.
+/// Creates `neo4j/data` under `folder` with the password set, and gives that folder. Neo4j must
+/// not be running if the password has changed.
 ///
 /// This writes the file that `neo4j-admin dbms set-initial-password` would. The official image
 /// passes that tool the password on its command line, where any user of the machine can read it.
@@ -131,10 +132,11 @@ pub fn prepare_data(folder: &Path, secrets: &Secrets) -> Result<PathBuf> {
 
     let data = folder.join("neo4j/data");
     let file = data.join("dbms/auth.ini");
-    match files::read(&file)? {
-        None => files::write(&file, line)?,
-        Some(found) if found == line => {}
-        Some(_) => return Err(Error::ForeignGraph(folder.join("neo4j"))),
+    if files::read(&file)?.as_ref() != Some(&line) {
+        // Neo4j reads the file only when it has no `system` database, which holds just its users.
+        files::remove(&data.join("databases/system"))?;
+        files::remove(&data.join("transactions/system"))?;
+        files::write(&file, line)?;
     }
     Ok(data)
 }

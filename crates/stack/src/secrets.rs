@@ -1,4 +1,4 @@
-//! The secrets of one data folder. They are generated once and have no `Debug`, to stay out of logs.
+//! The secrets of one data folder. They have no `Debug`, to stay out of logs.
 
 use std::path::Path;
 
@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::files;
 
-#[derive(Serialize, Deserialize)]
+const FILE: &str = "secrets.json";
+
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Secrets {
     pub admin_token: String,
     pub agent_token: String,
@@ -23,15 +25,23 @@ pub struct Secrets {
 impl Secrets {
     /// Those kept in `folder`, made at first use.
     pub fn of(folder: &Path) -> Result<Self> {
-        let path = folder.join("secrets.json");
-        let Some(text) = files::read(&path)? else {
-            let secrets = Self::generate();
-            files::write_json(&path, &secrets)?;
+        if let Some(secrets) = Self::read(folder)? {
             return Ok(secrets);
-        };
+        }
+        let secrets = Self::generate();
+        secrets.write(folder)?;
+        Ok(secrets)
+    }
+
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(FILE);
+        let parsed = files::read(&path)?.map(|text| serde_json::from_str(&text)).transpose();
         // The parser's own message could quote a secret.
-        serde_json::from_str(&text)
-            .map_err(|error| Error::DamagedSecrets { path, line: error.line() })
+        parsed.map_err(|error| Error::DamagedSecrets { path, line: error.line() })
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        files::write_json(&folder.join(FILE), self)
     }
 
     pub fn generate() -> Self {

@@ -17,7 +17,7 @@ use crate::progress::{self, say};
 use crate::secrets::Secrets;
 use crate::server::Wiring;
 use crate::service::Service;
-use crate::{NatsAccess, Neo4jAccess, Port, nats, neo4j};
+use crate::{NatsAccess, Neo4jAccess, Port, nats, neo4j, rotation};
 
 pub struct Options {
     pub data: PathBuf,
@@ -47,7 +47,7 @@ impl Stack {
             let stack = services.start().await?;
             tokio::select! {
                 done = work(&stack) => Ok(Some(done)),
-                never = services.supervise() => match never {},
+                Err(error) = services.supervise() => Err(error),
             }
         };
         let outcome = tokio::select! {
@@ -130,7 +130,7 @@ impl<'a> Services<'a> {
     async fn start(&mut self) -> Result<Stack> {
         // Those of a killed run would hold the ports and the data.
         self.containers.remove().await.unwrap_or_else(say);
-        let ports = Ports::choose(self.port)?;
+        let ports = self.ports.take().map_or_else(|| Ports::choose(self.port), Ok)?;
         let (nats_program, neo4j_command) =
             tokio::try_join!(find_nats(), async { Ok(neo4j::install().await) })?;
 
@@ -145,6 +145,7 @@ impl<'a> Services<'a> {
         self.processes.push(Service::start("server", wiring.command()?, health, folder).await?);
         self.ports = Some(ports);
         let (admin, connection) = wiring.announce()?;
+        rotation::mark_in_use(folder, &self.secrets)?;
         Ok(Stack { folder: folder.to_owned(), admin, connection })
     }
 
@@ -177,9 +178,23 @@ impl<'a> Services<'a> {
         Ok(ports.access(secrets))
     }
 
-    async fn supervise(&mut self) -> Infallible {
-        join_all(self.processes.iter_mut().map(Service::supervise)).await;
-        std::future::pending().await
+    /// New secrets restart everything on the same ports, which also ends every open connection.
+    async fn supervise(&mut self) -> Result<Infallible> {
+        loop {
+            let supervising = async {
+                join_all(self.processes.iter_mut().map(Service::supervise)).await;
+                std::future::pending().await
+            };
+            self.secrets = tokio::select! {
+                never = supervising => never,
+                secrets = rotation::next(self.folder, &self.secrets) => secrets,
+            };
+            say("The secrets have changed, so the services restart.");
+            self.stop().await;
+            self.processes.clear();
+            self.start().await?;
+            say("The new secrets are in use.");
+        }
     }
 
     /// The server goes first, so that it can finish its writes and hand back its leases.

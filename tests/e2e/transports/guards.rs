@@ -6,7 +6,7 @@ use super::wire::{Api, outcome, refused, send};
 use crate::support::Server;
 
 #[tokio::test]
-async fn every_documented_route_but_health_needs_a_token() {
+async fn every_documented_route_but_the_probes_needs_a_token() {
     let api = Api::start().await;
     let document = send(api.anonymous("GET /openapi.json")).await.unwrap();
     let mut open_routes = Vec::new();
@@ -24,7 +24,7 @@ async fn every_documented_route_but_health_needs_a_token() {
             }
         }
     }
-    assert_eq!(open_routes, [("GET /health".to_owned(), 200)]);
+    assert_eq!(open_routes, [("GET /health".to_owned(), 200), ("GET /live".to_owned(), 200)]);
 }
 
 #[tokio::test]
@@ -67,7 +67,7 @@ async fn a_foreign_host_or_origin_is_refused() {
         (own, Some("http://localhost:1"), false),
         (own, Some("null"), false),
     ] {
-        for route in ["GET W", "GET /health"] {
+        for route in ["GET W", "GET /openapi.json"] {
             let mut request = api.request(route).header("host", host);
             if let Some(origin) = origin {
                 request = request.header("origin", origin);
@@ -78,6 +78,10 @@ async fn a_foreign_host_or_origin_is_refused() {
                 assert!(refused(outcome, "forbidden").contains("MWA_PUBLIC_URL"));
             }
         }
+    }
+    for probe in ["GET /health", "GET /live", "GET /metrics"] {
+        let request = api.request(probe).header("host", "other.example.com");
+        assert_eq!(request.send().await.unwrap().status(), 200);
     }
     let socket = api.socket_from(Some("https://other.example.com")).await;
     refused(socket.map(|_| Json::Null), "forbidden");

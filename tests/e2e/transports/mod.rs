@@ -2,7 +2,7 @@
 
 mod bad_input;
 mod guards;
-mod rights;
+pub mod rights;
 mod routes;
 mod streams;
 mod tokens;

@@ -60,6 +60,34 @@ async fn revoking_through_one_server_ends_connections_to_another() {
 }
 
 #[tokio::test]
+async fn a_rotated_token_ends_at_once_or_after_its_grace_and_its_successor_works() {
+    let admin = Api::start().await;
+    let (mut api, mut issued) = admin.issue(json!({"agent": "a", "ttl_ms": 3_600_000})).await;
+    for grace in ["0s", "3s"] {
+        let mut successor = Json::Null;
+        let rotate = async {
+            let id = issued["id"].as_str().unwrap();
+            let output =
+                admin.server.run(&["token", "rotate", id, "--grace", grace, "--json"]).await;
+            successor = serde_json::from_slice(&output.stdout).unwrap();
+        };
+        assert_ended_by(&api, &issued, rotate).await;
+        for field in ["world", "agent", "expires_at"] {
+            assert_eq!(successor[field], issued[field]);
+        }
+        (api, issued) = (api.with_token(successor["token"].as_str().unwrap()), successor);
+        api.get("W").await;
+    }
+    let rotate =
+        format!("POST /v1/tokens/{}/rotation?grace_ms=600000", issued["id"].as_str().unwrap());
+    refused(api.ask(&rotate, Json::Null).await, "forbidden");
+    refused(api.ask("GET /v1/token-records", Json::Null).await, "forbidden");
+    refused(api.ask("POST /v1/token-records", json!({"records": []})).await, "forbidden");
+    admin.ask(&rotate, Json::Null).await.unwrap();
+    api.get("W").await;
+}
+
+#[tokio::test]
 async fn a_token_expires() {
     let admin = Api::start().await;
     let (api, issued) = admin.issue(json!({"agent": "a", "ttl_ms": 4000})).await;

@@ -2,6 +2,7 @@
 //! and `async fn run(Args, &Shared) -> anyhow::Result<Exit>`.
 
 mod audit;
+mod backup;
 mod bench;
 mod claim;
 mod completions;
@@ -27,7 +28,9 @@ mod rebuild;
 mod redo;
 mod replay;
 mod resolve;
+mod restore;
 mod retract;
+mod rotate;
 mod serve;
 mod status;
 mod token;
@@ -67,6 +70,9 @@ commands! {
     Up => up,
     Serve => serve,
     Connection => connection,
+    Backup => backup,
+    Restore => restore,
+    Rotate => rotate,
     #[command(hide = true)]
     Container => container,
 

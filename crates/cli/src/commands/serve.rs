@@ -1,6 +1,6 @@
 //! `mwa serve`: the server alone, on a NATS and a Neo4j that somebody else runs.
 
-use std::{env, io::IsTerminal, num::NonZeroU32, path::PathBuf, time::Duration};
+use std::{env, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use mwa_arbiter::{Arbiter, Configuration};
@@ -11,16 +11,16 @@ use mwa_runtime::{Role, Runtime, Settings};
 use mwa_stack::Interrupts;
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
-use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt, prelude::*};
 
-use crate::{exit::Exit, options::Shared, output};
+use crate::{exit::Exit, logging, options::Shared, output};
 
 const ENVIRONMENT: &str = "\
 Environment:
   NATS_URL              NATS with JetStream, as nats://user:password@host:4222 (required)
   MWA_TOKEN             The admin's token (required)
   MWA_AGENT_TOKEN       A token that may act as any agent but `user`
+  MWA_OLD_TOKEN         Also accepted while you change MWA_TOKEN; likewise MWA_OLD_AGENT_TOKEN
+  MWA_METRICS_TOKEN     A token that reads only /metrics
   NEO4J_URI             Neo4j, with NEO4J_USER and NEO4J_PASSWORD; without it there is no graph
   MWA_DATA              Where to keep the index; without it each start replays the logs
   MWA_PUBLIC_URL        The address under which a team reaches this server
@@ -29,7 +29,8 @@ Environment:
   MWA_ARBITER           The model for hard conflicts, as provider/model; see `mwa llm`
   MWA_WEBHOOK_URL       Where to announce conflicts that wait for a person
   MWA_MCP_IDLE_MS       How long an MCP session outlives its client, by default 300000
-  MWA_LOG               How much to log: warn, info or debug";
+  MWA_LOG               How much to log: warn, info or debug
+  OTEL_EXPORTER_OTLP_ENDPOINT  Where to send traces, by OTLP over HTTP";
 
 /// Run the server alone, on your own NATS and Neo4j
 ///
@@ -55,6 +56,9 @@ pub struct Args {
     /// Accept a NATS that acknowledges writes before it syncs them
     #[arg(long)]
     allow_unsynced: bool,
+    /// After SIGTERM, go on serving for this long with /health failing, such as 10s
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    drain: Duration,
 }
 
 /// An empty variable counts as unset.
@@ -92,7 +96,8 @@ impl Args {
 }
 
 pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
-    start_logging(shared.json);
+    logging::start(variable("MWA_LOG"), shared.json)?;
+    let exporter = mwa_runtime::telemetry::export_traces();
     let server = mwa_server::Settings::from_environment()
         .map_err(|mistake| Problem::invalid(mistake.to_string()))?;
     let links = mwa_dashboard::links(variable("MWA_NEO4J_HTTP_URL"), variable("NEO4J_URI"));
@@ -121,30 +126,27 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     };
 
     // Both stop together, because the runtime ends the waits that HTTP requests are in.
-    let stop = CancellationToken::new();
+    let stages = mwa_server::Stages::default();
+    let stop = &stages.stopping;
     let http = async {
         let _stop = stop.drop_guard_ref();
-        mwa_server::serve(runtime.clone(), server, listener, stop.clone()).await
+        mwa_server::serve(runtime.clone(), server, listener, stages.clone()).await
     };
     let services = async {
-        stop.run_until_cancelled(interrupts.next()).await;
+        let told_to_stop = async {
+            interrupts.next().await;
+            tracing::info!("stopping");
+            stages.draining.cancel();
+            // A second signal cuts the draining short.
+            let _ = tokio::time::timeout(args.drain, interrupts.next()).await;
+        };
+        stop.run_until_cancelled(told_to_stop).await;
         mcp.close().await;
         stop.cancel();
         runtime.shutdown().await;
     };
     tokio::join!(http, services).0?;
+    exporter.finish().await;
     tracing::info!("stopped");
     Ok(Exit::Success)
-}
-
-/// Only MWA's own lines are logged, since libraries trace URLs, queries and values.
-fn start_logging(json: bool) {
-    let level = EnvFilter::new(variable("MWA_LOG").as_deref().unwrap_or("info"));
-    let ours = filter_fn(|line| line.target().starts_with("mwa"));
-    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = match json {
-        true => lines.json().boxed(),
-        false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
-    };
-    tracing_subscriber::registry().with(level).with(ours).with(lines).init();
 }

@@ -1,16 +1,15 @@
 //! `mwa token`: tokens for one agent in one world, and read-only ones.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use mwa_client::Method;
 use mwa_protocol::{AgentName, IssueToken, IssuedToken, Time, TokenView, Tokens};
+use reqwest::RequestBuilder;
 
-use crate::{exit::Exit, options::Shared, output};
+use crate::{exit::Exit, input, options::Shared, output};
 
 const TOKENS: &str = "/v1/tokens";
 
-/// Issue, list and revoke tokens for single agents and readers
+/// Issue, list, rotate and revoke tokens for single agents and readers
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -29,11 +28,20 @@ enum Action {
         #[arg(long, group = "holder")]
         read_only: bool,
         /// How long it lasts, such as 90m or 30d [default: until it is revoked]
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-        expires: Option<Duration>,
+        #[arg(long, value_name = "TIME", value_parser = input::milliseconds)]
+        expires: Option<u64>,
     },
     /// List the tokens of every world, or of --world
     List,
+    /// Replace a token with a new one that has the same rights and expiry
+    Rotate {
+        /// The token's id, as `mwa token list` shows it
+        #[arg(value_parser = id)]
+        id: String,
+        /// How long the old token goes on working, such as 10m
+        #[arg(long, value_name = "TIME", default_value = "0s", value_parser = input::milliseconds)]
+        grace: u64,
+    },
     /// Revoke a token and end its connections
     Revoke {
         /// The token's id, as `mwa token list` shows it
@@ -52,8 +60,12 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     match args.action {
         Action::Create { agent, read_only, expires } => {
             let world = shared.world().await?.name().clone();
-            let ttl_ms = expires.map(|span| span.as_millis().try_into().unwrap_or(u64::MAX));
-            create(shared, IssueToken { world, agent, read_only, ttl_ms }).await?;
+            let wish = IssueToken { world, agent, read_only, ttl_ms: expires };
+            issue(shared, TOKENS, |request| request.json(&wish)).await?;
+        }
+        Action::Rotate { id, grace } => {
+            let path = format!("{TOKENS}/{id}/rotation");
+            issue(shared, &path, |request| request.query(&[("grace_ms", grace)])).await?;
         }
         Action::List => list(shared).await?,
         Action::Revoke { id } => revoke(shared, &id).await?,
@@ -61,10 +73,13 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-async fn create(shared: &Shared, request: IssueToken) -> Result<()> {
+async fn issue(
+    shared: &Shared,
+    path: &str,
+    complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
+) -> Result<()> {
     let client = shared.client()?;
-    let issued: IssuedToken =
-        client.send(client.route(Method::POST, TOKENS).json(&request)).await?;
+    let issued: IssuedToken = client.send(complete(client.route(Method::POST, path))).await?;
     if shared.json {
         return output::json(&issued);
     }

@@ -35,7 +35,12 @@ pub async fn forward(shared: &Arc<Shared>, world: &WorldName, inbox: &mut Inbox,
                 continue;
             }
             let wait = call.wait_until.map_or(Duration::ZERO, |until| until - Instant::now());
-            let job = Job::Ask { world: world.clone(), ask: call.ask.clone(), wait };
+            let job = Job::Ask {
+                world: world.clone(),
+                ask: call.ask.clone(),
+                wait,
+                trace: call.trace.clone(),
+            };
             let sent = Peers::send(shared, &owner, &job).await;
             shared.tasks.spawn(relay(shared.clone(), world.clone(), call, sent, doubted.clone()));
         }

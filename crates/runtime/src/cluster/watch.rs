@@ -94,7 +94,7 @@ pub async fn adopt_worlds(shared: Arc<Shared>) {
 async fn wake_all(shared: &Arc<Shared>) -> bool {
     let Ok(worlds) = shared.logs.list().await else { return false };
     let woken = stream::iter(worlds)
-        .map(|world| worlds::submit(shared, &world, Ask::Status, Duration::ZERO, false))
+        .map(|world| worlds::submit(shared, &world, Ask::Status, Duration::ZERO, false, None))
         .buffer_unordered(WORLDS_AT_ONCE);
     let failed = woken.filter(|result| {
         std::future::ready(result.as_ref().is_err_and(|problem| problem.code.is_transient()))

@@ -20,6 +20,7 @@ use crate::{
     push,
     runtime::Shared,
     surroundings::Following,
+    telemetry,
 };
 
 /// Lets commits gather, since a small transaction costs Neo4j nearly as much as a large one.
@@ -184,6 +185,7 @@ impl Task {
         if report.error.take().is_some() {
             tracing::info!(%world, "projecting again");
         }
+        telemetry::projected(world, from.revision..to.revision);
         report.reached = to;
     }
 

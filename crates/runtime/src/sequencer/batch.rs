@@ -57,7 +57,11 @@ impl<S: Surroundings> Sequencer<'_, S> {
         if let Err(interruption) = committed {
             return Err(self.abandon(batch, interruption));
         }
-        batch.into_iter().for_each(|executed| self.release(executed));
+        for executed in batch {
+            let Executed { call, result, before, after } = &executed;
+            self.observer.committed(call, result, *before..*after, began);
+            self.release(executed);
+        }
         if self.state.head != head {
             // Lets the answers leave first, so that their callers can work meanwhile.
             tokio::task::yield_now().await;
@@ -137,6 +141,7 @@ impl<S: Surroundings> Sequencer<'_, S> {
             match append(&**self.shared, self.world, last_sequence, message.clone()).await {
                 Ok(()) => {
                     self.cut_after = sent.elapsed().clamp(SHORTEST_CUT, LONGEST_CUT);
+                    self.observer.appended(&message, sealed.last, sent.elapsed());
                     let place = Place { sequence: last_sequence + 1, revision: sealed.last };
                     self.state.appended(&message, place);
                 }

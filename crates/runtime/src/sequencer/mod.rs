@@ -27,6 +27,7 @@ use crate::{
     log::Log,
     push,
     surroundings::{Following, Surroundings},
+    telemetry::Observer,
 };
 
 /// Why a sequencer ended. The calls that it has not answered are back in the inbox.
@@ -54,6 +55,7 @@ struct Sequencer<'a, S: Surroundings> {
     waits: Waits,
     conflicts: JoinSet<()>,
     follower: S::Follower,
+    observer: Observer,
     /// How long a batch may take to execute.
     cut_after: Duration,
 }
@@ -76,6 +78,7 @@ pub async fn run<S: Surroundings>(
         inbox,
         term,
         terms: shared.terms(),
+        observer: Observer::new(world, state.head.revision),
         follower: shared.follow(world, &state.log_id, state.head),
         state,
         waits: Waits::default(),
@@ -164,7 +167,7 @@ impl<S: Surroundings> Sequencer<'_, S> {
                 self.inbox.put_back(self.waits.take_topic(&topic));
             }
         }
-        push::publish(&**self.shared, self.world, notices).await;
+        push::publish(&**self.shared, self.world, &self.observer, notices).await;
         self.follow_up(opened);
         self.follower.advance(self.state.head, routes);
     }

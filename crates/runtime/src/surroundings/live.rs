@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use async_nats::HeaderMap;
 use bytes::Bytes;
 use mwa_protocol::{Answer, Operation, Problem, Revision, Summary, Time, WorldName, WorldStatus};
 use tokio::sync::watch;
@@ -70,8 +71,17 @@ impl Surroundings for Shared {
         Ok(matches!(self.cluster.claim(world).await?, Owner::This))
     }
 
-    async fn publish(&self, subject: String, body: Bytes) -> Result<(), Problem> {
-        self.nats.publish(subject, body).await.map_err(nats_failed)
+    async fn publish(
+        &self,
+        subject: String,
+        headers: Option<HeaderMap>,
+        body: Bytes,
+    ) -> Result<(), Problem> {
+        let sent = match headers {
+            Some(headers) => self.nats.publish_with_headers(subject, headers, body).await,
+            None => self.nats.publish(subject, body).await,
+        };
+        sent.map_err(nats_failed)
     }
 
     fn follow(self: &Arc<Self>, world: &WorldName, log: &str, head: Place) -> Follower {
@@ -85,7 +95,7 @@ impl Surroundings for Shared {
     }
 
     fn run(self: &Arc<Self>, world: &WorldName, operation: Operation) -> impl Eventually<Answer> {
-        self.execute(world, operation)
+        self.execute(world, operation, None)
     }
 
     async fn have_judged(

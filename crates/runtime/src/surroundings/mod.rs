@@ -8,6 +8,7 @@ mod live;
 
 use std::{io, sync::Arc};
 
+use async_nats::HeaderMap;
 use bytes::Bytes;
 use mwa_protocol::{Answer, Operation, Problem, Revision, Summary, Time, WorldName, WorldStatus};
 use mwa_world::Store;
@@ -69,7 +70,12 @@ pub trait Surroundings: Send + Sync + 'static {
     fn claim(&self, world: &WorldName) -> impl Eventually<bool>;
 
     /// Success does not mean that anybody receives it.
-    fn publish(&self, subject: String, body: Bytes) -> impl Eventually<()>;
+    fn publish(
+        &self,
+        subject: String,
+        headers: Option<HeaderMap>,
+        body: Bytes,
+    ) -> impl Eventually<()>;
 
     /// Starts projecting a log that ends at `head`.
     fn follow(self: &Arc<Self>, world: &WorldName, log: &str, head: Place) -> Self::Follower;

@@ -23,6 +23,6 @@ pub(super) async fn next_case(
 ) -> Result<Json<Judged>, Refusal> {
     caller.permit_admin()?;
     let next = mwa_arbiter::next_case(&app.runtime, &world, parse_json(&body)?);
-    let judged = app.shutdown.run_until_cancelled(next).await.transpose()?;
+    let judged = app.stages.stopping.run_until_cancelled(next).await.transpose()?;
     Ok(Json(judged.unwrap_or(Judged { case: None })))
 }

@@ -6,20 +6,19 @@ mod events;
 mod graph;
 mod maps;
 mod operations;
+mod probes;
 mod socket;
 mod tokens;
 mod transfer;
 mod worlds;
 
+use axum::Router;
 use axum::body::Bytes;
-use axum::extract::State;
 use axum::http::{Method, Uri, header};
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
-use axum::{Json, Router};
 use mwa_protocol::{Code, Problem};
-use serde::Serialize;
-use utoipa::{OpenApi, ToSchema};
+use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -47,35 +46,29 @@ pub(crate) fn router(app: &App) -> Router {
         .routes(routes!(socket::open_socket))
         .routes(routes!(tokens::list_tokens, tokens::issue_token))
         .routes(routes!(tokens::revoke_token))
+        .routes(routes!(tokens::rotate_token))
+        .routes(routes!(tokens::list_token_records, tokens::restore_token_records))
         .routes(routes!(tokens::whoami))
         .merge(app.settings.guarded.clone().with_state(()).into())
         .route_layer(check_token);
-    let (router, document) = OpenApiRouter::with_openapi(openapi::Document::openapi())
-        .routes(routes!(health))
-        .merge(guarded)
+    let (router, mut document) =
+        OpenApiRouter::with_openapi(openapi::Document::openapi()).merge(guarded).split_for_parts();
+    let (probes, probe_paths) = OpenApiRouter::new()
+        .routes(routes!(probes::health))
+        .routes(routes!(probes::live))
+        .routes(routes!(probes::metrics))
         .split_for_parts();
+    document.merge(probe_paths);
     let document = openapi::complete(document);
     router
         .route("/openapi.json", get(([(header::CONTENT_TYPE, JSON)], Bytes::from(document))))
         .with_state(app.clone())
         .merge(app.settings.pages.clone())
         .fallback(no_route)
-        .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(app.clone(), guard::check_site))
-}
-
-#[derive(Serialize, ToSchema)]
-struct Health {
-    version: &'static str,
-}
-
-/// Tells whether writes can be served
-#[utoipa::path(get, path = "/health", security(()), responses((status = OK, body = Health)))]
-async fn health(State(app): State<App>) -> Result<Json<Health>, Refusal> {
-    if !app.runtime.is_healthy() {
-        return Err(Problem::new(Code::Unavailable, "NATS cannot be reached").into());
-    }
-    Ok(Json(Health { version: env!("CARGO_PKG_VERSION") }))
+        // Orchestrators and scrapers call each server by an address that it cannot know.
+        .merge(probes.with_state(app.clone()))
+        .method_not_allowed_fallback(wrong_method)
 }
 
 async fn no_route(uri: Uri) -> Refusal {

@@ -11,7 +11,7 @@ use utoipa::openapi::{OneOf, Paths, Schema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::{PathItemExt, routes};
 
-use crate::extract::{Arguments, Body, NoQuery, PathFields, World};
+use crate::extract::{Arguments, Body, NoQuery, Parent, PathFields, World};
 use crate::openapi::{self, Schemas};
 use crate::reply::Reply;
 use crate::{App, Caller, Refusal};
@@ -97,6 +97,7 @@ async fn run(
     caller: &Caller,
     world: &WorldName,
     operation: Operation,
+    Parent(parent): Parent,
 ) -> Result<Reply, Refusal> {
     caller.permit(world, operation.access())?;
     let _seat = match &operation {
@@ -109,7 +110,7 @@ async fn run(
         }
         _ => None,
     };
-    Ok(Reply(caller.execute(world, operation).await?))
+    Ok(Reply(caller.execute_within(world, operation, parent.as_ref()).await?))
 }
 
 async fn from_query<R: Request>(
@@ -118,19 +119,20 @@ async fn from_query<R: Request>(
     World(world): World,
     Arguments(request): Arguments<R>,
 ) -> Result<Reply, Refusal> {
-    run(&app, &caller, &world, request.into()).await
+    run(&app, &caller, &world, request.into(), Parent(None)).await
 }
 
 async fn from_body<R: Request + DeserializeOwned>(
     caller: Caller,
     World(world): World,
     PathFields(fields): PathFields,
+    Parent(parent): Parent,
     _: NoQuery,
     Body(body): Body,
 ) -> Result<Reply, Refusal> {
     let body = if fields.is_empty() { body } else { with_fields(&body, fields)? };
     let operation = parse_json::<R>(&body)?.into();
-    Ok(Reply(caller.execute(&world, operation).await?))
+    Ok(Reply(caller.execute_within(&world, operation, parent.as_ref()).await?))
 }
 
 /// Adds to a body, which may be empty, the fields that its path names.
@@ -156,8 +158,9 @@ async fn call(
     State(app): State<App>,
     caller: Caller,
     World(world): World,
+    parent: Parent,
     _: NoQuery,
     Body(body): Body,
 ) -> Result<Reply, Refusal> {
-    run(&app, &caller, &world, parse_json(&body)?).await
+    run(&app, &caller, &world, parse_json(&body)?, parent).await
 }

@@ -1,4 +1,6 @@
-//! The routes that issue, list and revoke tokens.
+//! The routes that issue, list, rotate, revoke and restore tokens.
+
+use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::State;
@@ -8,7 +10,7 @@ use serde::Deserialize;
 use crate::extract::{Arguments, Body, NoQuery};
 use crate::nats::Issuer;
 use crate::page::Page;
-use crate::{App, Caller, Refusal};
+use crate::{App, Caller, Refusal, RestoredTokens, TokenRecord, TokenRecords};
 
 /// Issues a token for one world
 #[utoipa::path(
@@ -27,11 +29,41 @@ pub(super) async fn issue_token(
     let request: IssueToken = parse_json(&body)?;
     // Were the world missing, the token's holder could create it with any map.
     caller.call(&request.world, GetSummary {}).await?;
-    let (view, token) = app.tokens.issue(request).await?;
+    Ok(hand_over(&app, app.tokens.issue(request).await?))
+}
+
+fn hand_over(app: &App, (view, token): (TokenView, String)) -> Json<IssuedToken> {
     let issuer = app.settings.issuer.as_ref().filter(|_| view.agent.is_some());
     let nats_url = issuer.and_then(|issuer| issuer.url(&view.id, &token));
     let nats_inbox_prefix = issuer.map(|_| Issuer::inbox_prefix(&view.id));
-    Ok(Json(IssuedToken { view, token, nats_url, nats_inbox_prefix }))
+    Json(IssuedToken { view, token, nats_url, nats_inbox_prefix })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rotate {
+    id: String,
+    #[serde(default)]
+    grace_ms: u64,
+}
+
+/// Replaces a token with a new one that has the same rights and expiry
+#[utoipa::path(
+    post,
+    path = "/v1/tokens/{id}/rotation",
+    params(
+        ("id" = String, Path),
+        ("grace_ms" = Option<u64>, Query, description = "How long the old token goes on working")
+    ),
+    responses((status = OK, body = IssuedToken))
+)]
+pub(super) async fn rotate_token(
+    State(app): State<App>,
+    caller: Caller,
+    Arguments(Rotate { id, grace_ms }): Arguments<Rotate>,
+) -> Result<Json<IssuedToken>, Refusal> {
+    caller.permit_admin()?;
+    Ok(hand_over(&app, app.tokens.rotate(&id, grace_ms).await?))
 }
 
 /// Lists the issued tokens, without their secrets
@@ -41,10 +73,49 @@ pub(super) async fn list_tokens(
     caller: Caller,
     Arguments(page): Arguments<Page>,
 ) -> Result<Json<Tokens>, Refusal> {
+    let Json(TokenRecords { records, next }) =
+        list_token_records(State(app), caller, Arguments(page)).await?;
+    Ok(Json(Tokens { tokens: records.into_iter().map(|record| record.view).collect(), next }))
+}
+
+/// Lists the issued tokens with their hashes, for a backup
+#[utoipa::path(
+    get,
+    path = "/v1/token-records",
+    params(Page),
+    responses((status = OK, body = TokenRecords))
+)]
+pub(super) async fn list_token_records(
+    State(app): State<App>,
+    caller: Caller,
+    Arguments(page): Arguments<Page>,
+) -> Result<Json<TokenRecords>, Refusal> {
     caller.permit_admin()?;
-    let by_age = |view: &TokenView| format!("{}.{}", view.created_at, view.id);
-    let (tokens, next) = page.cut(app.tokens.list().await?, by_age)?;
-    Ok(Json(Tokens { tokens, next }))
+    let by_age =
+        |TokenRecord { view, .. }: &TokenRecord| format!("{}.{}", view.created_at, view.id);
+    let (records, next) = page.cut(app.tokens.list().await?, by_age)?;
+    Ok(Json(TokenRecords { records, next }))
+}
+
+/// Adds tokens from a backup, except those that have ended
+#[utoipa::path(
+    post,
+    path = "/v1/token-records",
+    request_body = TokenRecords,
+    responses((status = OK, body = RestoredTokens))
+)]
+pub(super) async fn restore_token_records(
+    State(app): State<App>,
+    caller: Caller,
+    _: NoQuery,
+    Body(body): Body,
+) -> Result<Json<RestoredTokens>, Refusal> {
+    caller.permit_admin()?;
+    let TokenRecords { records, .. } = parse_json(&body)?;
+    for world in records.iter().map(|record| &record.view.world).collect::<BTreeSet<_>>() {
+        caller.call(world, GetSummary {}).await?;
+    }
+    Ok(Json(app.tokens.restore(&records).await?))
 }
 
 #[derive(Deserialize)]

@@ -7,6 +7,7 @@ use axum::body::Body as Stream;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, TryStreamExt, future::ready, stream};
 use mwa_protocol::event::Event;
 use mwa_protocol::{
@@ -26,6 +27,8 @@ use crate::{App, Caller, Refusal};
 const JSON_LINES: &str = "application/x-ndjson";
 /// Shorter than the silence after which another import may take the name.
 const LINE_PAUSE: Duration = Duration::from_secs(20);
+/// A second apart.
+const PAGE_TRIES: ConstantBuilder = ConstantBuilder::new().with_max_times(15);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -46,26 +49,42 @@ async fn last_revision(
     Ok(caller.call(world, GetWorld { at, limit: Some(1), ..GetWorld::default() }).await?.revision)
 }
 
+/// Outlasts overload and a change of the world's server, since a copy cannot go on from a failure.
+async fn page(
+    caller: &Caller,
+    world: &WorldName,
+    after: Revision,
+    limit: Option<usize>,
+) -> Result<Vec<Event>, Problem> {
+    let read = || caller.call(world, GetLog { after, limit, ..GetLog::default() });
+    let read = read.retry(PAGE_TRIES).when(|problem| problem.code.is_transient());
+    Ok(read.await?.events)
+}
+
 fn events(
     caller: Caller,
     world: WorldName,
     last: Revision,
 ) -> impl futures::Stream<Item = Result<Event, Problem>> {
-    let pages = stream::try_unfold(
-        (caller, world, Revision::UNSET),
-        move |(caller, world, after)| async move {
-            if after >= last {
-                return Ok::<_, Problem>(None);
+    let start = (caller, world, Revision::UNSET, None);
+    let pages = stream::try_unfold(start, move |(caller, world, after, born)| async move {
+        if after >= last {
+            return Ok::<_, Problem>(None);
+        }
+        let mut events = page(&caller, &world, after, None).await?;
+        events.retain(|event| event.revision <= last);
+        let gone = || Problem::new(Code::UnknownWorld, format!("{world} was deleted meanwhile"));
+        let after = events.last().ok_or_else(gone)?.revision;
+        // Later pages could have come from a new world of the same name.
+        if after == last && born.is_some() {
+            let first = page(&caller, &world, Revision::UNSET, Some(1)).await?;
+            if first.first().map(|event| event.time) != born {
+                return Err(gone());
             }
-            let mut events =
-                caller.call(&world, GetLog { after, ..GetLog::default() }).await?.events;
-            events.retain(|event| event.revision <= last);
-            let gone =
-                || Problem::new(Code::UnknownWorld, format!("{world} was deleted meanwhile"));
-            let after = events.last().ok_or_else(gone)?.revision;
-            Ok(Some((stream::iter(events).map(Ok), (caller, world, after))))
-        },
-    );
+        }
+        let born = born.or(events.first().map(|event| event.time));
+        Ok(Some((stream::iter(events).map(Ok), (caller, world, after, born))))
+    });
     pages.try_flatten()
 }
 
@@ -94,9 +113,10 @@ pub(super) async fn export_world(
             )
         };
         let after = Revision(revision.ok_or_else(unknown)?.0 - 1);
-        let page =
-            caller.call(&world, GetLog { after, limit: Some(1), ..GetLog::default() }).await?;
-        page.events.iter().try_for_each(|event| redaction.add(event))?;
+        page(&caller, &world, after, Some(1))
+            .await?
+            .iter()
+            .try_for_each(|event| redaction.add(event))?;
     }
     let mut exporter = Exporter::default();
     let first = stream::once(ready(Ok(exporter.header(world.clone(), last))));

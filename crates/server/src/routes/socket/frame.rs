@@ -2,6 +2,7 @@
 
 use axum::extract::ws::{CloseFrame, Message, close_code};
 use mwa_protocol::{AgentName, Code, Notice, Operation, Problem, limits, parse_json};
+use mwa_runtime::telemetry::{Trace, count_refusal};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
@@ -11,7 +12,7 @@ pub(super) type Reference = Json;
 
 #[allow(clippy::large_enum_variant, reason = "calls are the common ones")]
 pub(super) enum Ask {
-    Call(Operation),
+    Call(Operation, Option<Trace>),
     Subscribe(Subscribe),
 }
 
@@ -32,22 +33,29 @@ struct Envelope<'a> {
     call: Option<&'a RawValue>,
     #[serde(borrow)]
     subscribe: Option<&'a RawValue>,
+    traceparent: Option<String>,
+    tracestate: Option<String>,
 }
 
 pub(super) fn read(bytes: &[u8]) -> (Reference, Result<Ask, Problem>) {
-    let Envelope { reference, call, subscribe } = match serde_json::from_slice(bytes) {
-        Ok(envelope) => envelope,
-        Err(error) => {
-            let detail = format!("the frame is not a JSON object: {error}");
-            return (Json::Null, Err(Problem::new(Code::InvalidJson, detail)));
-        }
-    };
+    let Envelope { reference, call, subscribe, traceparent, tracestate } =
+        match serde_json::from_slice(bytes) {
+            Ok(envelope) => envelope,
+            Err(error) => {
+                let detail = format!("the frame is not a JSON object: {error}");
+                return (Json::Null, Err(Problem::new(Code::InvalidJson, detail)));
+            }
+        };
     let reference = match reference.map_or(Ok(Json::Null), read_reference) {
         Ok(reference) => reference,
         Err(problem) => return (Json::Null, Err(problem)),
     };
     let ask = match (call, subscribe) {
-        (Some(call), None) => parse_json(call.get().as_bytes()).map(Ask::Call),
+        (Some(call), None) => {
+            let field = |name| if name == "traceparent" { &traceparent } else { &tracestate };
+            let parent = Trace::read(|name| field(name).as_deref());
+            parse_json(call.get().as_bytes()).map(|operation| Ask::Call(operation, parent))
+        }
         (None, Some(subscribe)) => parse_json(subscribe.get().as_bytes()).map(Ask::Subscribe),
         _ => Err(Problem::invalid("a frame has `ref`, and either `call` or `subscribe`")),
     };
@@ -70,6 +78,7 @@ pub(super) fn subscribed(reference: &Reference, latest: u64) -> Message {
 }
 
 pub(super) fn error(reference: &Reference, problem: &Problem) -> Message {
+    count_refusal("websocket", problem.code);
     Message::text(json!({"ref": reference, "error": problem}).to_string())
 }
 

@@ -11,7 +11,7 @@ use mwa_protocol::{Access, Problem};
 
 use self::peer::Peer;
 use self::session::Session;
-use crate::extract::{DISCARDED_BYTES, NoQuery, World};
+use crate::extract::{DISCARDED_BYTES, NoQuery, Parent, World};
 use crate::{App, Caller, Refusal};
 
 /// The default of 128 KB is cleared before every read, and most frames are far smaller.
@@ -29,6 +29,7 @@ pub(super) async fn open_socket(
     State(app): State<App>,
     caller: Caller,
     World(world): World,
+    Parent(parent): Parent,
     _: NoQuery,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Refusal> {
@@ -41,6 +42,7 @@ pub(super) async fn open_socket(
         .max_frame_size(DISCARDED_BYTES)
         .max_message_size(DISCARDED_BYTES);
     Ok(upgrade.on_upgrade(move |socket| {
-        app.sockets.track_future(Session::new(Peer::new(app.clone(), caller, world), socket).run())
+        app.sockets
+            .track_future(Session::new(Peer::new(app.clone(), caller, world, parent), socket).run())
     }))
 }

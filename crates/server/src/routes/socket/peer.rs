@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::ws::Message;
 use mwa_protocol::{Access, Code, Notice, Operation, Problem, Transport, WorldName, limits};
+use mwa_runtime::telemetry::Trace;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::frame::{self, Ask, Reference, Subscribe};
@@ -26,26 +27,34 @@ pub(super) struct Peer {
     pub(super) app: App,
     pub(super) caller: Caller,
     world: WorldName,
+    /// The span of the handshake, for calls that name none.
+    parent: Option<Trace>,
     room: Arc<Semaphore>,
 }
 
 impl Peer {
-    pub(super) fn new(app: App, caller: Caller, world: WorldName) -> Self {
-        Self { app, caller, world, room: Arc::new(Semaphore::new(UNSENT_BYTES)) }
+    pub(super) fn new(app: App, caller: Caller, world: WorldName, parent: Option<Trace>) -> Self {
+        Self { app, caller, world, parent, room: Arc::new(Semaphore::new(UNSENT_BYTES)) }
     }
 
     pub(super) async fn perform(self: Arc<Self>, reference: Reference, ask: Ask) -> Done {
         let done = match ask {
-            Ask::Call(operation) => self.call(&reference, operation).await,
+            Ask::Call(operation, parent) => self.call(&reference, operation, parent).await,
             Ask::Subscribe(request) => self.subscribe(&reference, request).await,
         };
         done.unwrap_or_else(|problem| Done::Reply(frame::error(&reference, &problem), None))
     }
 
-    async fn call(&self, reference: &Reference, operation: Operation) -> Result<Done, Problem> {
+    async fn call(
+        &self,
+        reference: &Reference,
+        operation: Operation,
+        parent: Option<Trace>,
+    ) -> Result<Done, Problem> {
         let only_reads = matches!(operation.access(), Access::Read | Access::Hear(_))
             || matches!(operation, Operation::GetLog(_));
-        let body = self.caller.execute(&self.world, operation).await?.body();
+        let parent = parent.as_ref().or(self.parent.as_ref());
+        let body = self.caller.execute_within(&self.world, operation, parent).await?.body();
         let room = self.room.clone().try_acquire_many_owned(body.len().min(UNSENT_BYTES) as u32);
         // `busy` promises that nothing happened, so the answer to a change is never dropped.
         if only_reads && room.is_err() {

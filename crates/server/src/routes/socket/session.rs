@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +13,13 @@ use axum::extract::ws::{Message, WebSocket};
 use futures::SinkExt;
 use mwa_protocol::{AgentName, Code, Problem, limits::SOCKET_TASKS};
 use tokio::task::{AbortHandle, Id, JoinSet};
-use tokio::time::{Instant, interval_at, timeout};
+use tokio::time::{Instant, interval_at, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::frame::{self, Ending};
 use super::peer::{Done, Peer};
 use crate::feed::Feed;
+use crate::guard::LAST_ANSWER;
 
 const PING: Duration = Duration::from_secs(20);
 const UNANSWERED_PINGS: u32 = 3;
@@ -42,13 +45,17 @@ impl Session {
     }
 
     pub(super) async fn run(mut self) {
-        let (revoked, shutdown) =
-            (self.peer.caller.revoked().clone(), self.peer.app.shutdown.clone());
+        let revoked = self.peer.caller.revoked().clone();
+        let stopping = self.peer.app.stages.stopping.clone();
+        let overdue = async {
+            stopping.cancelled().await;
+            sleep(LAST_ANSWER).await;
+        };
         let ending = tokio::select! {
             biased;
             () = revoked.cancelled() => Ending::Revoked,
-            () = shutdown.cancelled() => Ending::Stopping,
-            Err(ending) = self.serve() => ending,
+            () = overdue => Ending::Stopping,
+            Err(ending) = self.serve(&stopping) => ending,
         };
         let Self { peer, mut socket, tasks, subscriptions, .. } = self;
         drop(tasks);
@@ -60,11 +67,14 @@ impl Session {
         let _ = timeout(peer.app.settings.stall, farewell).await;
     }
 
-    async fn serve(&mut self) -> Result<Infallible, Ending> {
+    /// Once the server is stopping it reads no more, and ends when every call has its answer.
+    async fn serve(&mut self, stopping: &CancellationToken) -> Result<Infallible, Ending> {
         let mut pings = interval_at(Instant::now() + PING, PING);
-        loop {
+        let (mut stop, mut is_stopping) = (pin!(stopping.cancelled()), false);
+        while !is_stopping || self.tasks.len() > self.subscriptions.len() {
             tokio::select! {
-                message = self.socket.recv() => match message {
+                () = &mut stop, if !is_stopping => is_stopping = true,
+                message = self.socket.recv(), if !is_stopping => match message {
                     Some(Ok(Message::Close(_)) | Err(_)) | None => return Err(Ending::Gone),
                     Some(Ok(message)) => self.receive(message).await?,
                 },
@@ -89,6 +99,7 @@ impl Session {
             }
             unless_stalled(self.peer.app.settings.stall, self.socket.flush()).await?;
         }
+        Err(Ending::Stopping)
     }
 
     async fn receive(&mut self, message: Message) -> Result<(), Ending> {

@@ -4,56 +4,35 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use async_nats::jetstream::stream::RawMessageErrorKind;
-use async_nats::jetstream::{self, kv};
+use async_nats::jetstream::kv::{self, UpdateErrorKind};
+use async_nats::jetstream::{self, stream::RawMessageErrorKind};
 use mwa_protocol::{Code, IssueToken, Problem, Time, TokenView, WorldName, limits::TOKENS};
 use mwa_runtime::Runtime;
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::{RestoredTokens, TokenRecord};
 use crate::caller::invalid_token;
 
 const BUCKET: &str = "mwa_tokens";
-/// Lets a scanner recognise a leaked token, which is `mwa_<id>_<secret>`.
-const PREFIX: &str = "mwa_";
 const LONGEST_LIFE_MS: u64 = 3650 * 24 * 60 * 60 * 1000;
 /// How soon a server notices an expiry, or a revocation made through another server.
 const REFRESH: Duration = Duration::from_millis(500);
 /// Refreshes take turns, and while NATS is down each turn is a long one.
 const LONGEST_QUEUE: Duration = Duration::from_secs(10);
 
-/// The hash of a token. Tokens are long and random, so it needs no salt and no slowness.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Fingerprint([u8; 32]);
-
-impl Fingerprint {
-    pub(crate) fn of(token: &str) -> Self {
-        Self(Sha256::digest(token).into())
-    }
-
-    /// Takes the same time wherever the two differ.
-    pub(crate) fn matches(&self, other: &Self) -> bool {
-        self.0.ct_eq(&other.0).into()
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    #[serde(flatten)]
-    view: TokenView,
-    sha256: Fingerprint,
-    #[serde(skip)]
+struct Held {
+    record: TokenRecord,
+    /// The change to the bucket that stored it.
+    sequence: u64,
     revoked: CancellationToken,
 }
 
 pub(crate) struct TokenStore {
     bucket: kv::Store,
-    records: RwLock<BTreeMap<String, Record>>,
+    records: RwLock<BTreeMap<String, Held>>,
     /// The last change to the bucket that `records` holds.
     sequence: Mutex<u64>,
     revocation: Notify,
@@ -82,27 +61,80 @@ impl TokenStore {
         if agent.is_some() == read_only {
             return Err(Problem::invalid("give either `agent` or `read_only`, and not both"));
         }
-        if agent.as_ref().is_some_and(|agent| agent.is_user()) {
-            return Err(Problem::invalid("only the admin token acts as `user`; name an agent"));
-        }
         if ttl_ms.is_some_and(|ttl_ms| !(1..=LONGEST_LIFE_MS).contains(&ttl_ms)) {
             return Err(Problem::invalid(
                 "a token lasts from 1 ms to 10 years; leave the time out for one that never expires",
             ));
         }
-        if self.records.read().len() >= TOKENS {
-            let detail = format!("there are {TOKENS} tokens, which is the limit; revoke some");
+        let expires_at = ttl_ms.map(|ttl_ms| Time::now().plus_ms(ttl_ms));
+        let (record, token) = TokenRecord::generate(world, agent, expires_at);
+        record.check()?;
+        self.check_room(1)?;
+        self.store(&record, 0).await?;
+        tracing::info!(token = record.view.id, world = %record.view.world, "issued");
+        Ok((record.view, token))
+    }
+
+    /// Issues a token with the rights and the expiry of `id`, which ends after `grace_ms`.
+    pub(crate) async fn rotate(
+        &self,
+        id: &str,
+        grace_ms: u64,
+    ) -> Result<(TokenView, String), Problem> {
+        self.refresh().await?;
+        let held = self.records.read().get(id).map(|held| (held.record.clone(), held.sequence));
+        let (mut old, sequence) = held.filter(|(old, _)| !old.has_expired()).ok_or_else(unknown)?;
+        let TokenView { world, agent, expires_at, .. } = old.view.clone();
+        self.check_room(usize::from(grace_ms > 0))?;
+        let (new, token) = TokenRecord::generate(world, agent, expires_at);
+        self.store(&new, 0).await?;
+
+        let end = Time::now().plus_ms(grace_ms.min(LONGEST_LIFE_MS));
+        old.view.expires_at = Some(expires_at.map_or(end, |sooner| sooner.min(end)));
+        if !self.store(&old, sequence).await? {
+            self.revoke(&new.view.id).await?;
+            let detail = "the token was revoked or rotated meanwhile; see `mwa token list`";
+            return Err(Problem::new(Code::NotFound, detail));
+        }
+        tracing::info!(token = id, successor = new.view.id, "rotated");
+        self.revoke_where(TokenRecord::has_expired).await?;
+        Ok((new.view, token))
+    }
+
+    /// Adds the tokens of a backup. A revocation leaves a mark in the bucket, so none is undone.
+    pub(crate) async fn restore(&self, records: &[TokenRecord]) -> Result<RestoredTokens, Problem> {
+        records.iter().try_for_each(TokenRecord::check)?;
+        self.refresh().await?;
+        let is_held = |record: &&TokenRecord| self.holds(&record.view.id);
+        let missing: Vec<_> =
+            records.iter().filter(|record| !is_held(record) && !record.has_expired()).collect();
+        self.check_room(missing.len())?;
+        for record in missing {
+            if self.store(record, 0).await? {
+                tracing::info!(token = record.view.id, world = %record.view.world, "restored");
+            }
+        }
+        self.refresh().await?;
+        let valid = records.iter().filter(is_held).count();
+        Ok(RestoredTokens { valid, ended: records.len() - valid })
+    }
+
+    fn check_room(&self, more: usize) -> Result<(), Problem> {
+        if more > 0 && self.records.read().len() + more > TOKENS {
+            let detail = format!("there can be only {TOKENS} tokens; revoke some");
             return Err(Problem::new(Code::TooLarge, detail));
         }
-        let id = hex::encode(rand::random::<[u8; 6]>());
-        let token = format!("{PREFIX}{id}_{}", hex::encode(rand::random::<[u8; 24]>()));
-        let created_at = Time::now();
-        let expires_at = ttl_ms.map(|ttl_ms| created_at.plus_ms(ttl_ms));
-        let view = TokenView { id, world, agent, created_at, expires_at };
-        let record = Record { view, sha256: Fingerprint::of(&token), revoked: Default::default() };
-        let json = serde_json::to_vec(&record).expect("records are plain data");
-        self.bucket.create(&record.view.id, json.into()).await.map_err(unavailable)?;
-        Ok((record.view, token))
+        Ok(())
+    }
+
+    /// False, with nothing stored, unless `after` is the last change to this id: 0 for none ever.
+    async fn store(&self, record: &TokenRecord, after: u64) -> Result<bool, Problem> {
+        let json = serde_json::to_vec(record).expect("records are plain data");
+        match self.bucket.update(&record.view.id, json.into(), after).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(false),
+            Err(error) => Err(unavailable(error)),
+        }
     }
 
     /// Also gives a signal for the token's end.
@@ -110,40 +142,34 @@ impl TokenStore {
         &self,
         token: &str,
     ) -> Result<(TokenView, CancellationToken), Problem> {
-        let parts = token.strip_prefix(PREFIX).and_then(|rest| rest.split_once('_'));
-        let (id, _) = parts.ok_or_else(invalid_token)?;
+        let id = TokenRecord::id_in(token).ok_or_else(invalid_token)?;
         if !self.holds(id) {
             self.refresh().await?;
         }
         let records = self.records.read();
-        let record = records.get(id).filter(|record| {
-            record.sha256.matches(&Fingerprint::of(token)) && !has_expired(&record.view)
-        });
-        record.map(|record| (record.view.clone(), record.revoked.clone())).ok_or_else(invalid_token)
+        let held = records.get(id).filter(|held| held.record.admits(token));
+        held.map(|held| (held.record.view.clone(), held.revoked.clone())).ok_or_else(invalid_token)
     }
 
-    pub(crate) async fn list(&self) -> Result<Vec<TokenView>, Problem> {
+    pub(crate) async fn list(&self) -> Result<Vec<TokenRecord>, Problem> {
         self.refresh().await?;
-        Ok(self.select(|view| !has_expired(view)))
+        Ok(self.select(|record| !record.has_expired()))
     }
 
     pub(crate) async fn revoke(&self, id: &str) -> Result<TokenView, Problem> {
-        let mut revoked = self.revoke_where(|view| view.id == id).await?;
-        revoked.pop().ok_or_else(|| {
-            // What was sent in place of an id may be the token itself, so it is not quoted.
-            Problem::new(Code::NotFound, "no token has that id; `mwa token list` shows the ids")
-        })
+        let mut revoked = self.revoke_where(|record| record.view.id == id).await?;
+        Ok(revoked.pop().ok_or_else(unknown)?.view)
     }
 
     pub(crate) async fn revoke_world(&self, world: &WorldName) -> Result<(), Problem> {
-        self.revoke_where(|view| view.world == *world).await.map(drop)
+        self.revoke_where(|record| record.view.world == *world).await.map(drop)
     }
 
     /// Keeps the copy current and revokes tokens as they expire. Never returns.
     pub(crate) async fn follow(&self) {
         loop {
             sleep(REFRESH).await;
-            if let Err(problem) = self.revoke_where(has_expired).await {
+            if let Err(problem) = self.revoke_where(TokenRecord::has_expired).await {
                 tracing::debug!(%problem, "the tokens were not refreshed");
             }
         }
@@ -176,9 +202,11 @@ impl TokenStore {
             let mut records = self.records.write();
             // A deletion is an empty message.
             if let Ok(record) = serde_json::from_slice(&change.payload) {
-                records.insert(id.to_owned(), record);
+                // A rotation shortens the life of a token whose connections are open.
+                let revoked = records.remove(id).map(|held| held.revoked).unwrap_or_default();
+                records.insert(id.to_owned(), Held { record, sequence: change.sequence, revoked });
             } else {
-                records.remove(id).inspect(|record| record.revoked.cancel());
+                records.remove(id).inspect(|held| held.revoked.cancel());
                 self.revocation.notify_one();
             }
             *sequence = change.sequence;
@@ -187,12 +215,13 @@ impl TokenStore {
 
     async fn revoke_where(
         &self,
-        is_due: impl Fn(&TokenView) -> bool,
-    ) -> Result<Vec<TokenView>, Problem> {
+        is_due: impl Fn(&TokenRecord) -> bool,
+    ) -> Result<Vec<TokenRecord>, Problem> {
         self.refresh().await?;
         let due = self.select(is_due);
-        for view in &due {
+        for TokenRecord { view, .. } in &due {
             self.bucket.delete(&view.id).await.map_err(unavailable)?;
+            tracing::info!(token = view.id, world = %view.world, "revoked");
         }
         if !due.is_empty() {
             self.refresh().await?;
@@ -200,19 +229,16 @@ impl TokenStore {
         Ok(due)
     }
 
-    fn select(&self, is_wanted: impl Fn(&TokenView) -> bool) -> Vec<TokenView> {
+    fn select(&self, is_wanted: impl Fn(&TokenRecord) -> bool) -> Vec<TokenRecord> {
         let records = self.records.read();
-        records
-            .values()
-            .map(|record| &record.view)
-            .filter(|view| is_wanted(view))
-            .cloned()
-            .collect()
+        let all = records.values().map(|held| &held.record);
+        all.filter(|record| is_wanted(record)).cloned().collect()
     }
 }
 
-fn has_expired(view: &TokenView) -> bool {
-    view.expires_at.is_some_and(|end| end <= Time::now())
+/// What was sent in place of an id may be the token itself, so it is not quoted.
+fn unknown() -> Problem {
+    Problem::new(Code::NotFound, "no token has that id; `mwa token list` shows the ids")
 }
 
 fn unavailable(error: impl Display) -> Problem {

@@ -1,0 +1,29 @@
+//! Traces and metrics, for the whole process. Neither holds a value, a node's name or a secret.
+//!
+//! A traced change has one span for its request. Its [`Trace`] travels with the call to the
+//! world's owner, whose [`Observer`] remembers it by revision and adds the spans of the commit, the
+//! verdict, the notices and the projection. The log itself holds nothing about traces.
+
+mod export;
+mod metrics;
+mod observer;
+mod request;
+mod trace;
+mod trail;
+
+pub use self::{
+    export::{Exporter, export_traces},
+    metrics::count_refusal,
+    trace::Trace,
+};
+pub(crate) use self::{
+    metrics::render,
+    observer::{Observer, projected},
+    request::RequestSpan,
+};
+
+/// How a variant is spelt on the wire.
+fn word(variant: impl serde::Serialize) -> String {
+    let json = serde_json::to_value(variant).unwrap_or_default();
+    json.as_str().unwrap_or_default().to_owned()
+}
