@@ -7,7 +7,7 @@ use mwa_protocol::{
 };
 use reqwest::Method;
 
-use crate::{Error, World, client::ANSWER_TIME};
+use crate::{Error, World, client::ANSWER_TIME, lease::milliseconds};
 
 const LONG_POLL: Duration = Duration::from_secs(25);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -52,7 +52,7 @@ impl Arbiter {
 
     /// Asking also tells the server that a plug-in is present in this world.
     pub async fn next_case(&self, wait: Duration) -> Result<Option<Case>, Error> {
-        let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX);
+        let wait_ms = milliseconds(wait);
         let client = self.world.client();
         let request = client
             .route(Method::POST, &self.world.path("/cases/next"))

@@ -17,8 +17,6 @@ use crate::{Error, World, client::backoff};
 
 /// The server pings every 20 seconds, so a longer silence means a dead connection.
 const SILENCE: Duration = Duration::from_secs(60);
-const TOKEN_ENDED: u16 = 4001;
-const SUBSCRIPTION_ENDED: u16 = 4004;
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
@@ -26,6 +24,11 @@ type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 struct Frame {
     notice: Option<Notice>,
     error: Option<Problem>,
+}
+
+#[derive(Deserialize)]
+struct Reason {
+    code: Code,
 }
 
 /// Made by [`World::subscribe`]. It holds no backlog: a reader that falls behind is dropped by the
@@ -74,11 +77,9 @@ impl Subscription {
             let text = match timeout(SILENCE, socket.next()).await {
                 Ok(Some(Ok(Message::Text(text)))) => text,
                 Ok(Some(Ok(Message::Close(Some(close))))) => {
-                    let code = match close.code.into() {
-                        TOKEN_ENDED => Code::Unauthorized,
-                        SUBSCRIPTION_ENDED => Code::UnknownWorld,
-                        _ => Code::Unavailable,
-                    };
+                    // The server names a code unless it only wants the client to come again.
+                    let reason = serde_json::from_str::<Reason>(&close.reason);
+                    let code = reason.map_or(Code::Unavailable, |reason| reason.code);
                     let detail = format!("the server ended the subscription: {}", close.reason);
                     return Err(Problem::new(code, detail).into());
                 }

@@ -1,7 +1,6 @@
 //! A client bound to one world.
 
 use mwa_protocol::{Request, WorldName};
-
 use reqwest::Method;
 use serde::de::IgnoredAny;
 
