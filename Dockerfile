@@ -13,7 +13,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 7474 mwa \
     && useradd --uid 7474 --gid mwa --create-home mwa \
-    && install -d -m 700 -o mwa -g mwa /data /data/nats /data/neo4j /data/neo4j/data
+    && install -d -m 700 -o mwa -g mwa /data /data/server /data/neo4j /data/neo4j/data \
+        /data/nats /data/nats-1 /data/nats-2 /data/nats-3
 COPY --from=build /mwa /usr/local/bin/mwa
 USER mwa
 ENV MWA_DATA=/data

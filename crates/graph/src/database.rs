@@ -1,6 +1,6 @@
 //! Transactions on Neo4j, each about one world, and the schema that they rely on.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use mwa_protocol::WorldName;
@@ -42,8 +42,17 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub(crate) fn new(uri: &str, user: &str, password: &str) -> Result<Self, Error> {
-        let config = ConfigBuilder::new().uri(uri).user(user).password(password);
+    pub(crate) fn new(
+        uri: &str,
+        user: &str,
+        password: &str,
+        ca: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let mut config = ConfigBuilder::new().uri(uri).user(user).password(password);
+        if let Some(ca) = ca {
+            // Despite its name, this sets whom to trust.
+            config = config.with_client_certificate(ca);
+        }
         let config = config.connection_timeout(REPLY_TIMEOUT).fetch_size(500).build()?;
         let pool = neo4rs::Graph::connect(config.clone())?.into();
         Ok(Self { config, pool, creating: Default::default() })

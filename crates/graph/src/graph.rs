@@ -1,6 +1,7 @@
 //! The handle on Neo4j: projecting a world, clearing it and asking it questions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use mwa_protocol::{GraphCounts, NodeName, Revision, WorldName, event::Event};
@@ -65,7 +66,17 @@ pub struct Graph {
 impl Graph {
     /// Connects on first use.
     pub fn new(uri: &str, user: &str, password: &str) -> Result<Self, Error> {
-        Ok(Self { database: Arc::new(Database::new(uri, user, password)?) })
+        Self::trusting(uri, user, password, None)
+    }
+
+    /// Over TLS, trusts the authorities in the PEM file `ca` in place of the system's.
+    pub fn trusting(
+        uri: &str,
+        user: &str,
+        password: &str,
+        ca: Option<&Path>,
+    ) -> Result<Self, Error> {
+        Ok(Self { database: Arc::new(Database::new(uri, user, password, ca)?) })
     }
 
     /// Where projection goes on. `log` identifies the world's log, and a graph that was built from

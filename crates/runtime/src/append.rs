@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::surroundings::Surroundings;
 
-/// How long an append goes on trying to learn its fate.
-const PATIENCE: Duration = Duration::from_secs(8);
+/// How long an append goes on trying to learn its fate. NATS may take 9 s to elect a leader.
+const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Why one copy of a commit was not acknowledged.
@@ -40,11 +40,10 @@ pub async fn append(
     commit: Bytes,
 ) -> Result<(), NotAppended> {
     let began = Instant::now();
-    let mut sent_before = false;
     loop {
         let problem = match shared.send_commit(world, last_sequence, commit.clone()).await {
             Ok(()) => return Ok(()),
-            Err(SendFailure::WrongSequence) if !sent_before => return Err(NotAppended::Overtaken),
+            // Even a first try may have been refused by a deposed leader and stored by the new one.
             Err(SendFailure::WrongSequence) => {
                 match message(shared, world, last_sequence + 1).await {
                     Ok(stored) if stored == commit => return Ok(()),
@@ -58,7 +57,6 @@ pub async fn append(
         if began.elapsed() > PATIENCE {
             return Err(NotAppended::Unclear(problem));
         }
-        sent_before = true;
         sleep(RETRY_PAUSE).await;
     }
 }

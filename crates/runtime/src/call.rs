@@ -20,6 +20,8 @@ pub enum Ask {
     /// Starts the projection afresh from wherever the graph is.
     Reproject,
     Delete,
+    /// Has the owner give the world to the named server, which is the one that asks.
+    Move(String),
 }
 
 impl Ask {
@@ -38,9 +40,10 @@ impl Ask {
     /// Whether it may be asked again when nobody knows if it ran.
     pub fn is_repeatable(&self) -> bool {
         match self {
+            Self::Run(Operation::GetLog(_)) => true,
             Self::Run(operation) => matches!(operation.access(), Access::Read | Access::Hear(_)),
             Self::Status | Self::Reproject => true,
-            Self::Delete => false,
+            Self::Delete | Self::Move(_) => false,
         }
     }
 }

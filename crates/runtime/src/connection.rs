@@ -1,15 +1,83 @@
 //! Connects to NATS, and refuses one that could not keep a log safely.
 
-use std::time::Duration;
+use std::{env, fs::File, path::PathBuf, time::Duration};
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use mwa_protocol::limits;
 use percent_encoding::percent_decode_str;
 
-use crate::{Error, Settings};
+use crate::{Error, Settings, durability};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// Three unanswered pings end a connection to a frozen node, before its cluster has replaced it.
+const PING_EVERY: Duration = Duration::from_secs(1);
+/// A frozen node still accepts connections, and holds up the try at the next one for this long.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const HEADER_BYTES: usize = 1024;
+
+/// PEM files for TLS to NATS. With any of them, a NATS without TLS is refused.
+/// They are read at each connection, so they can be renewed in place.
+#[derive(Clone, Default)]
+pub struct NatsTls {
+    /// The authorities to trust, in place of the system's.
+    ca: Option<PathBuf>,
+    /// This client's certificate and key.
+    identity: Option<(PathBuf, PathBuf)>,
+}
+
+impl NatsTls {
+    /// From `NATS_CA`, `NATS_CERT` and `NATS_KEY`, which the `nats` command reads too.
+    pub fn from_environment() -> Result<Self, Error> {
+        let identity = match (file_named_by("NATS_CERT")?, file_named_by("NATS_KEY")?) {
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            (None, None) => None,
+            _ => return Err(Error::HalfAnIdentity),
+        };
+        Ok(Self { ca: file_named_by("NATS_CA")?, identity })
+    }
+
+    pub fn apply(&self, mut options: ConnectOptions) -> ConnectOptions {
+        if let Some(ca) = self.ca.clone() {
+            options = options.add_root_certificates(ca).require_tls(true);
+        }
+        if let Some((certificate, key)) = self.identity.clone() {
+            options = options.add_client_certificate(certificate, key).require_tls(true);
+        }
+        options
+    }
+}
+
+/// The file that a variable names, which must be readable. The error does not quote the value,
+/// which may be the key itself.
+pub fn file_named_by(variable: &'static str) -> Result<Option<PathBuf>, Error> {
+    let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) else { return Ok(None) };
+    File::open(&path).map_err(|cause| Error::PemFile { variable, cause })?;
+    Ok(Some(path.into()))
+}
+
+/// The way to one NATS.
+pub struct Connector {
+    urls: String,
+    tls: NatsTls,
+}
+
+impl Connector {
+    pub fn new(urls: &str, tls: &NatsTls) -> Self {
+        Self { urls: urls.to_owned(), tls: tls.clone() }
+    }
+
+    /// `adjust` is given options that carry the credentials in the URLs.
+    pub async fn connect(
+        &self,
+        adjust: impl FnOnce(ConnectOptions) -> ConnectOptions,
+    ) -> Result<Client, Error> {
+        let (options, addresses) = connect_options(&self.urls)?;
+        self.tls.apply(adjust(options)).connect(&addresses).await.map_err(|cause| {
+            let names: Vec<_> = addresses.iter().map(ServerAddr::as_url_str).collect();
+            Error::Connect { address: names.join(", "), cause }
+        })
+    }
+}
 
 /// Splits a NATS URL into options that carry its credentials, which async-nats would not send,
 /// and addresses that are free of them.
@@ -32,48 +100,33 @@ pub fn connect_options(urls: &str) -> Result<(ConnectOptions, Vec<ServerAddr>), 
     Ok((options, addresses))
 }
 
-pub async fn connect(settings: &Settings) -> Result<Client, Error> {
-    let (options, addresses) = connect_options(&settings.nats_url)?;
-    let client = options
-        .name("mwa")
-        // Agents may listen on the usual prefix.
-        .custom_inbox_prefix("mwa_internal.inbox")
-        .request_timeout(Some(REQUEST_TIMEOUT))
-        // Three unanswered pings end a connection to a frozen NATS.
-        .ping_interval(Duration::from_secs(2))
-        .reconnect_delay_callback(|tries| {
-            Duration::from_millis(50 * (tries.clamp(1, 11) as u64 - 1))
-        })
-        .event_callback(|event| async move {
-            match event {
-                Event::Connected | Event::Closed | Event::ClientError(_) => {
-                    tracing::debug!("NATS: {event}");
+/// The server's own connection, which comes back by itself.
+pub async fn connect(connector: &Connector, settings: &Settings) -> Result<Client, Error> {
+    let adjust = |options: ConnectOptions| {
+        options
+            .name("mwa")
+            // Agents may listen on the usual prefix.
+            .custom_inbox_prefix("mwa_internal.inbox")
+            .request_timeout(Some(REQUEST_TIMEOUT))
+            .ping_interval(PING_EVERY)
+            .connection_timeout(HANDSHAKE_TIMEOUT)
+            .reconnect_delay_callback(|tries| {
+                Duration::from_millis(50 * (tries.clamp(1, 11) as u64 - 1))
+            })
+            .event_callback(|event| async move {
+                match event {
+                    Event::Connected | Event::Closed | Event::ClientError(_) => {
+                        tracing::debug!("NATS: {event}");
+                    }
+                    _ => tracing::warn!("NATS: {event}"),
                 }
-                _ => tracing::warn!("NATS: {event}"),
-            }
-        })
-        .connect(&addresses)
-        .await
-        .map_err(|cause| {
-            let names: Vec<_> = addresses.iter().map(ServerAddr::as_url_str).collect();
-            Error::Connect { address: names.join(", "), cause }
-        })?;
-    let max_payload = client.server_info().max_payload;
-    if max_payload < limits::COMMIT_BYTES + HEADER_BYTES {
-        return Err(Error::SmallPayload(max_payload));
+            })
+    };
+    let client = connector.connect(adjust).await?;
+    let info = client.server_info();
+    if info.max_payload < limits::COMMIT_BYTES + HEADER_BYTES {
+        return Err(Error::SmallPayload(info.max_payload));
     }
-    if let Some(url) = &settings.nats_monitor_url
-        && !syncs_always(url).await.map_err(|error| Error::Monitor(error.without_url()))?
-    {
-        return Err(Error::Unsynced);
-    }
+    durability::check(settings, info).await?;
     Ok(client)
-}
-
-/// NATS tells this to its monitoring endpoint, but not to an ordinary client.
-async fn syncs_always(monitor_url: &str) -> reqwest::Result<bool> {
-    let http = reqwest::Client::builder().no_proxy().timeout(REQUEST_TIMEOUT).build()?;
-    let response = http.get(format!("{}/jsz", monitor_url.trim_end_matches('/'))).send().await?;
-    let report: serde_json::Value = response.error_for_status()?.json().await?;
-    Ok(report["config"]["sync_always"] == true)
 }

@@ -1,7 +1,8 @@
 //! Why a server cannot start, and the problems that callers get once it has.
 
-use std::{fmt::Display, io, path::PathBuf};
+use std::{fmt::Display, io, iter::successors, path::PathBuf};
 
+use async_nats::jetstream::{self, ErrorCode};
 use mwa_protocol::{Code, Problem, WorldName};
 
 /// No message holds a credential.
@@ -9,23 +10,38 @@ use mwa_protocol::{Code, Problem, WorldName};
 pub enum Error {
     #[error("the NATS URL cannot be read; write it as nats://user:password@host:4222")]
     NatsUrl,
-    #[error("cannot connect to NATS at {address}: {cause}")]
+    #[error("cannot connect to NATS at {address}: {cause}{}", tls_advice(cause))]
     Connect { address: String, cause: async_nats::ConnectError },
+    #[error("{variable} must name a PEM file that this user can read: {cause}")]
+    PemFile { variable: &'static str, cause: io::Error },
+    #[error("NATS_CERT and NATS_KEY go together; set both or neither")]
+    HalfAnIdentity,
     #[error("NATS takes messages of {0} bytes at most; set its max_payload to 1MB or more")]
     SmallPayload(usize),
-    #[error("cannot use JetStream; it must be enabled, with a server for each replica ({0})")]
+    #[error("cannot use JetStream; it must be enabled, with a node for each of --replicas ({0})")]
     JetStream(Problem),
     #[error(
-        "NATS acknowledges writes before it syncs them, so a power cut would lose some; \
+        "NATS ({0}) acknowledges writes before it syncs them, so a power cut would lose some; \
          set `jetstream {{ sync_interval: always }}`, or accept that with --allow-unsynced"
     )]
-    Unsynced,
-    #[error("cannot read the NATS monitoring endpoint: {0}")]
-    Monitor(reqwest::Error),
+    Unsynced(String),
+    #[error("cannot learn through {variable} whether NATS syncs its writes: {cause}")]
+    SyncCheck { variable: &'static str, cause: async_nats::Error },
     #[error("cannot use the data folder {}: {cause}", path.display())]
     Folder { path: PathBuf, cause: io::Error },
     #[error("cannot open the index: {0}")]
     Index(Problem),
+}
+
+/// A failed handshake comes as any of several kinds of error, so its words are all there is.
+fn tls_advice(cause: &async_nats::ConnectError) -> &'static str {
+    match cause.to_string().to_lowercase() {
+        words if words.contains("certificate") || words.contains("tls") => {
+            "; NATS_CA names the authority to trust, and NATS_CERT and NATS_KEY this client's \
+             certificate, if NATS asks for one"
+        }
+        _ => "",
+    }
 }
 
 pub fn unavailable(cause: impl Display) -> Problem {
@@ -34,6 +50,42 @@ pub fn unavailable(cause: impl Display) -> Problem {
 
 pub fn nats_failed(cause: impl Display) -> Problem {
     unavailable(format_args!("NATS failed ({cause})"))
+}
+
+fn jetstream_code(error: &(dyn std::error::Error + 'static)) -> Option<ErrorCode> {
+    let mut causes = successors(Some(error), |error| error.source());
+    causes.find_map(|cause| cause.downcast_ref()).map(jetstream::Error::error_code)
+}
+
+/// Whether a write's condition failed on a message that is stored or, in a cluster, on its way.
+pub fn is_outrun(error: &(dyn std::error::Error + 'static)) -> bool {
+    matches!(
+        jetstream_code(error),
+        Some(
+            ErrorCode::STREAM_WRONG_LAST_SEQUENCE | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT
+        )
+    )
+}
+
+/// [`nats_failed`] for a write, which may have found no room.
+pub fn not_stored(error: impl std::error::Error + 'static) -> Problem {
+    match jetstream_code(&error) {
+        Some(ErrorCode::INSUFFICIENT_RESOURCES | ErrorCode::ACCOUNT_RESOURCES_EXCEEDED) => {
+            storage_full()
+        }
+        _ => nats_failed(error),
+    }
+}
+
+pub fn storage_full() -> Problem {
+    unavailable(
+        "NATS's storage is full, so nothing can be written until its limit is raised \
+         (`max_file_store`) or a world is deleted",
+    )
+}
+
+pub fn is_full(problem: &Problem) -> bool {
+    *problem == storage_full()
 }
 
 pub fn stopping() -> Problem {

@@ -11,18 +11,19 @@ use async_nats::{
         Context, ErrorCode,
         context::{GetStreamErrorKind, PublishErrorKind},
         message::PublishMessage,
-        stream::{Config, DiscardPolicy, Info, PersistenceMode, StorageType},
+        stream::{ClusterInfo, Config, DiscardPolicy, Info, PersistenceMode, StorageType},
     },
 };
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use mwa_protocol::{Code, Problem, Revision, Time, WorldName, subject};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::{
     append::SendFailure,
-    error::{damaged, nats_failed},
+    error::{damaged, is_outrun, nats_failed, not_stored},
+    hedge::hedged,
 };
 
 const ID_KEY: &str = "mwa.log";
@@ -34,6 +35,8 @@ const ABANDONED_AFTER_S: i64 = 30;
 const PAGE_BYTES: usize = 1_200_000;
 const PAGE_MESSAGES: u64 = 4096;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// No NATS node stands for election until it has missed its leader for 4 s.
+const LEADER_TRUSTED_FOR: Duration = Duration::from_secs(3);
 
 /// A place in a log: a message, and the last event in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +61,16 @@ pub struct Logs {
 
 fn is_hidden(info: &Info) -> bool {
     info.config.metadata.contains_key(HIDDEN_KEY)
+}
+
+/// A leader that was frozen or cut off answers for a while as if it had no successor, and its copy
+/// may lack commits.
+fn has_majority(cluster: &ClusterInfo) -> bool {
+    let heard = cluster
+        .replicas
+        .iter()
+        .filter(|copy| !copy.active.is_zero() && copy.active < LEADER_TRUSTED_FOR);
+    cluster.leader.is_some() && 2 * heard.count() >= cluster.replicas.len()
 }
 
 impl Logs {
@@ -96,7 +109,7 @@ impl Logs {
     }
 
     async fn info(&self, world: &WorldName) -> Result<Option<Info>, Problem> {
-        match self.jetstream.get_stream(subject::stream(world)).await {
+        match hedged(|| self.jetstream.get_stream(subject::stream(world))).await {
             Ok(stream) => Ok(Some(stream.cached_info().clone())),
             Err(error) => match error.kind() {
                 GetStreamErrorKind::JetStream(cause)
@@ -120,12 +133,14 @@ impl Logs {
         else {
             return Ok(None);
         };
-        if cluster.is_some_and(|cluster| cluster.leader.is_none()) {
+        if cluster.is_some_and(|cluster| !has_majority(&cluster)) {
             return Err(nats_failed("the log has no leader"));
         }
         let fault = match config.metadata.get(ID_KEY) {
             None => "was not made by mwa",
-            _ if state.messages != state.last_sequence => "has lost messages",
+            _ if state.messages != state.last_sequence => {
+                "has lost messages; restore it from a backup"
+            }
             _ if config.persist_mode == Some(PersistenceMode::Async) => "does not sync its writes",
             Some(id) => {
                 return Ok(Some(Log { id: id.clone(), last_sequence: state.last_sequence }));
@@ -224,18 +239,22 @@ impl Logs {
         self.jetstream.delete_stream(subject::stream(world)).await.map(drop).map_err(nats_failed)
     }
 
-    /// One try at storing `commit` as the message after `last_sequence`.
+    /// One try, of one or more copies, at storing `commit` as the message after `last_sequence`.
     pub async fn send(
         &self,
         world: &WorldName,
         last_sequence: u64,
         commit: Bytes,
     ) -> Result<(), SendFailure> {
-        let message = PublishMessage::build().payload(commit).expected_last_sequence(last_sequence);
-        let sent = async { self.jetstream.send_publish(subject::log(world), message).await?.await };
+        let sent = hedged(|| async {
+            let message = PublishMessage::build()
+                .payload(commit.clone())
+                .expected_last_sequence(last_sequence);
+            self.jetstream.send_publish(subject::log(world), message).await?.await
+        });
         sent.await.map(drop).map_err(|error| match error.kind() {
-            PublishErrorKind::WrongLastSequence => SendFailure::WrongSequence,
-            PublishErrorKind::Other => SendFailure::Refused(nats_failed(error)),
+            _ if is_outrun(&error) => SendFailure::WrongSequence,
+            PublishErrorKind::Other => SendFailure::Refused(not_stored(error)),
             _ => SendFailure::Unanswered(nats_failed(error)),
         })
     }
@@ -254,13 +273,16 @@ impl Logs {
         let batch = (through - after).min(PAGE_MESSAGES);
         let request =
             serde_json::json!({"seq": after + 1, "batch": batch, "max_bytes": PAGE_BYTES});
-        let read = async {
+        let ask = || async {
             let inbox = client.new_inbox();
             let mut replies = client.subscribe(inbox.clone()).await.map_err(nats_failed)?;
             let subject = format!("$JS.API.DIRECT.GET.{stream}");
             let sent = client.publish_with_reply(subject, inbox, request.to_string().into());
             sent.await.map_err(nats_failed)?;
-            let mut page = Vec::new();
+            Ok::<_, Problem>(stream::iter(replies.next().await).chain(replies))
+        };
+        let read = async {
+            let (mut replies, mut page) = (hedged(ask).await?, Vec::new());
             while let Some(reply) = replies.next().await
                 && reply.status.is_none_or(|status| status == StatusCode::OK)
             {

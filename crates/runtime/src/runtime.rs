@@ -2,10 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::{Client, jetstream};
+use async_nats::{Client, ConnectOptions, jetstream};
 use backon::{ConstantBuilder, Retryable};
+use futures::{StreamExt, stream::BoxStream};
 use mwa_graph::Graph;
-use mwa_protocol::{Answer, Operation, Problem, Request, WorldName, WorldStatus};
+use mwa_protocol::{
+    Answer, Operation, Problem, Request, Revision, WorldName, WorldStatus, event::Event,
+};
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -16,7 +19,7 @@ use crate::{
     Adviser, Error, Import, Role, Settings,
     call::{Ask, Outcome},
     cluster::{self, Cluster},
-    connection,
+    connection::{self, Connector},
     error::damaged,
     front,
     guard::blocking,
@@ -24,13 +27,13 @@ use crate::{
     log::Logs,
     projector::{self, Projector},
     telemetry::{self, RequestSpan, Trace},
+    salvage,
     worlds::{self, Worlds},
 };
 
-/// Short enough for a commit to be sent again while a NATS cluster elects a leader.
 const JETSTREAM_TIMEOUT: Duration = Duration::from_secs(3);
-/// A second apart. A NATS cluster that has just started needs a few seconds to find its leaders.
-const START_TRIES: ConstantBuilder = ConstantBuilder::new().with_max_times(5);
+/// A second apart. A NATS cluster that has just started may need 9 s to find its leaders.
+const START_TRIES: ConstantBuilder = ConstantBuilder::new().with_max_times(10);
 /// How long a stopping server waits for answers from other servers.
 const RELAY_GRACE: Duration = Duration::from_secs(1);
 /// How long it then waits for its worlds to finish their queues and save their snapshots.
@@ -47,6 +50,7 @@ pub struct Runtime {
 /// What all of a server's tasks use.
 pub(crate) struct Shared {
     pub nats: Client,
+    connector: Connector,
     pub logs: Logs,
     pub index: Index,
     pub cluster: Cluster,
@@ -101,24 +105,22 @@ impl Shared {
 
 impl Runtime {
     pub async fn start(settings: Settings) -> Result<Self, Error> {
-        let nats = connection::connect(&settings).await?;
+        let connector = Connector::new(&settings.nats_url, &settings.nats_tls);
+        let nats = connection::connect(&connector, &settings).await?;
         let Settings { graph, data, mut roles, replicas, adviser, .. } = settings;
+        let replicas = replicas.unwrap_or(if nats.server_info().cluster.is_some() { 3 } else { 1 });
         roles.retain(|role| graph.is_some() || !matches!(role, Role::Projector | Role::Push));
         let mut jetstream = jetstream::new(nats.clone());
         jetstream.set_timeout(JETSTREAM_TIMEOUT);
 
         let folder = Folder::take(data.as_deref())?;
-        let join = || async {
-            let cluster = Cluster::join(&jetstream, roles.clone(), replicas).await?;
-            if let Some(predecessor) = folder.predecessor() {
-                cluster.succeed(&predecessor).await?;
-            }
-            Ok(cluster)
-        };
+        let join = || Cluster::join(&jetstream, roles.clone(), replicas, folder.predecessor());
         let cluster = join.retry(START_TRIES).await.map_err(Error::JetStream)?;
         folder.sign(&cluster.name)?;
+        tracing::info!(replicas, "this server is {}", cluster.name);
         let shared = Arc::new(Shared {
             nats,
+            connector,
             logs: Logs::new(jetstream, replicas),
             index: blocking(|| Index::open(folder)).map_err(Error::Index)?,
             cluster,
@@ -180,6 +182,15 @@ impl Runtime {
         Import::begin(self.shared.clone(), world.clone()).await
     }
 
+    /// The events up to `last` of a world that is stopped, straight from its log.
+    pub fn salvage(
+        &self,
+        world: WorldName,
+        last: Revision,
+    ) -> BoxStream<'static, Result<Event, Problem>> {
+        salvage::events(self.shared.clone(), world, last).boxed()
+    }
+
     /// Deletes the log. If Neo4j is down, the world's graph goes when it is back.
     pub async fn delete_world(&self, world: &WorldName) -> Result<(), Problem> {
         self.ask(world, Ask::Delete).await.map(drop)
@@ -221,6 +232,11 @@ impl Runtime {
         &self.shared.nats
     }
 
+    /// Another connection to the same NATS, as whoever `token` stands for.
+    pub async fn connect_with_token(&self, token: String) -> Result<Client, Error> {
+        self.shared.connector.connect(|_| ConnectOptions::with_token(token)).await
+    }
+
     pub fn graph(&self) -> Option<&Graph> {
         self.shared.projector.graph.as_ref()
     }
@@ -243,7 +259,7 @@ async fn start_services(shared: &Arc<Shared>) -> Result<JoinSet<()>, Problem> {
     let mut services = JoinSet::new();
     services.spawn(cluster::answer_peers(shared.clone()).await?);
     let front = front::listen(shared.clone()).await?;
-    (|| shared.cluster.lease.renew()).retry(START_TRIES).await?;
+    (|| shared.cluster.lease.begin()).retry(START_TRIES).await?;
     services.spawn(shared.tasks.track_future(front));
     services.spawn(cluster::find_helpers(shared.clone()));
     services.spawn(cluster::adopt_worlds(shared.clone()));

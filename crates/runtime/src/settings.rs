@@ -4,22 +4,27 @@ use std::{collections::BTreeSet, path::PathBuf, str::FromStr, sync::Arc};
 
 use mwa_graph::Graph;
 
-use crate::Adviser;
+use crate::{Adviser, NatsTls};
 
 /// Holds credentials, so it does not implement `Debug`.
 #[derive(Clone)]
 pub struct Settings {
     /// With its credentials. The addresses of a cluster are separated by commas.
     pub nats_url: String,
-    /// NATS's monitoring endpoint. If given, a NATS that does not sync every write is refused.
+    pub nats_tls: NatsTls,
+    /// As `nats_url`, with a user of the system account, which can ask every node if it syncs.
+    pub nats_system_url: Option<String>,
+    /// Monitoring endpoints, separated by commas. Each tells the same of one node.
     pub nats_monitor_url: Option<String>,
+    /// Skips the check that NATS syncs a write before it acknowledges it.
+    pub allow_unsynced: bool,
     /// Without a graph the server takes neither the projector role nor the push role.
     pub graph: Option<Graph>,
     /// Where to keep the index between runs. Without it, each run replays the logs.
     pub data: Option<PathBuf>,
     pub roles: BTreeSet<Role>,
-    /// Copies of each new stream, in a NATS cluster.
-    pub replicas: usize,
+    /// Copies of each new stream: by default three in a NATS cluster, and otherwise one.
+    pub replicas: Option<usize>,
     pub adviser: Option<Arc<dyn Adviser>>,
 }
 
@@ -28,11 +33,14 @@ impl Settings {
     pub fn new(nats_url: impl Into<String>) -> Self {
         Self {
             nats_url: nats_url.into(),
+            nats_tls: NatsTls::default(),
+            nats_system_url: None,
             nats_monitor_url: None,
+            allow_unsynced: false,
             graph: None,
             data: None,
             roles: Role::ALL.into(),
-            replicas: 1,
+            replicas: None,
             adviser: None,
         }
     }

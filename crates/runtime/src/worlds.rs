@@ -5,6 +5,7 @@
 
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use futures::FutureExt;
 use mwa_protocol::{Code, Operation, Problem, Time, WorldName};
 use mwa_world::{Engine, MemoryStore};
@@ -17,7 +18,7 @@ use tokio::{
 use crate::{
     call::{Ask, Call, Inbox, Outcome},
     cluster::{Owner, forward},
-    error::{busy, damaged, stopping, unavailable, unknown_world},
+    error::{busy, damaged, is_full, stopping, unavailable, unknown_world},
     guard::{blocking, catching},
     projector,
     runtime::Shared,
@@ -104,6 +105,12 @@ async fn attend(shared: Arc<Shared>, world: WorldName, mut inbox: Inbox) {
         let spell = AssertUnwindSafe(spell(&shared, &world, &mut inbox, &mut exists));
         let next = match spell.catch_unwind().await {
             Ok(Ok(next)) => next,
+            Ok(Err(problem)) if is_full(&problem) => {
+                if let Some(call) = sequencer::read_while_full(&shared, &world, &mut inbox).await {
+                    call.answer(delete(&shared, &world).await.map(|()| Outcome::Done));
+                }
+                Next::LookAgain
+            }
             Ok(Err(problem)) => {
                 tracing::debug!(%world, "not served: {problem}");
                 inbox.refuse_all(&problem);
@@ -151,6 +158,10 @@ async fn spell(
     let deletion = match sequencer::run(shared, world, inbox, term).await {
         Stop::Again => None,
         Stop::Delete(call) => Some(*call),
+        Stop::Move(heir, call) => {
+            call.answer(shared.cluster.hand_over(world, &heir).await.map(|()| Outcome::Done));
+            None
+        }
         Stop::Failed(problem) if problem.code != Code::Damaged => return Err(problem),
         Stop::Failed(problem) => stand_still(shared, world, inbox, problem).await,
     };
@@ -206,8 +217,19 @@ async fn stand_still(
 
 async fn delete(shared: &Arc<Shared>, world: &WorldName) -> Result<(), Problem> {
     let log = shared.logs.open(world).await.ok().flatten();
-    projector::condemn(shared, world).await?;
+    let condemned = projector::condemn(shared, world).await;
+    // A full NATS has room for that record only afterwards.
+    let postponed = condemned.as_ref().is_err_and(is_full);
+    if !postponed {
+        condemned?;
+    }
     shared.logs.delete(world).await?;
+    if postponed
+        && let Err(problem) =
+            (|| projector::condemn(shared, world)).retry(ConstantBuilder::new()).await
+    {
+        tracing::warn!(%world, "the graph of the deleted world is left behind: {problem}");
+    }
     tracing::info!(%world, "deleted");
     if let Some(log) = log
         && let Err(problem) = blocking(|| shared.index.shelf(&log.id)?.wipe())

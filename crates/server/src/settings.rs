@@ -119,7 +119,7 @@ fn issuer() -> Result<Option<Issuer>, Error> {
     let own_url =
         read("NATS_URL", fault, address)?.ok_or(Error::Setting { name: "NATS_URL", fault })?;
     let public_url = read("MWA_PUBLIC_NATS_URL", fault, address)?;
-    Ok(Some(Issuer::new(key, public_url.unwrap_or_else(|| own_url.clone()), own_url)))
+    Ok(Some(Issuer::new(key, public_url.unwrap_or(own_url))))
 }
 
 /// An empty variable counts as unset. The error never quotes the value, which may be a secret.

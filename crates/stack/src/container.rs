@@ -1,4 +1,4 @@
-//! The two steps that the compose file runs in the MWA image.
+//! The two steps that the compose files run in the MWA image. `nodes` are the host names of NATS.
 
 use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
@@ -18,10 +18,19 @@ pub struct Published {
     pub browser: u16,
 }
 
+fn addresses(hosts: &[String], port: u16) -> Vec<String> {
+    hosts.iter().map(|host| format!("{host}:{port}")).collect()
+}
+
 /// Makes the secrets, once, and from them the services' settings and the host's connection files.
-pub fn init(folder: &Path, ports: &Published) -> Result<()> {
+pub fn init(folder: &Path, ports: &Published, nodes: &[String]) -> Result<()> {
     let secrets = &Secrets::of(folder)?;
-    nats::configure(folder, secrets)?;
+    let routes = addresses(nodes, nats::ROUTE_PORT);
+    for (node, route) in nodes.iter().zip(&routes) {
+        let cluster =
+            (nodes.len() > 1).then(|| nats::cluster_settings(secrets, node, route, &routes));
+        nats::configure_in(&folder.join(node), secrets, &cluster.unwrap_or_default())?;
+    }
     neo4j::prepare_data(folder, secrets)?;
     let nats = NatsAccess::new(&loopback(ports.nats), secrets);
     let neo4j = Some(Neo4jAccess::new(&loopback(ports.bolt), &loopback(ports.browser), secrets));
@@ -29,9 +38,9 @@ pub fn init(folder: &Path, ports: &Published) -> Result<()> {
 }
 
 /// Becomes `mwa serve`, which reaches the services by their names in the compose file.
-pub fn serve(folder: &Path, ports: &Published) -> Result<Infallible> {
+pub fn serve(folder: &Path, ports: &Published, nodes: &[String]) -> Result<Infallible> {
     let secrets = &Secrets::of(folder)?;
-    let nats = NatsAccess::new(&format!("nats:{}", nats::PORT), secrets);
+    let nats = NatsAccess::of_cluster(&addresses(nodes, nats::PORT), secrets);
     let bolt = format!("neo4j:{}", neo4j::BOLT_PORT);
     let neo4j = Some(Neo4jAccess::new(&bolt, &loopback(ports.browser), secrets));
     let mut command = Wiring { folder, secrets, port: ports.server, nats, neo4j }.command()?;

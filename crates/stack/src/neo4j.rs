@@ -147,12 +147,13 @@ pub fn wipe(folder: &Path) -> Result<()> {
     files::remove(&folder.join("neo4j/data/transactions"))
 }
 
-/// `command` comes from [`install`].
+/// `command` comes from [`install`], and `more` is added to the configuration.
 pub async fn start(
     mut command: Command,
     folder: &Path,
     secrets: &Secrets,
     ports: &Neo4jPorts,
+    more: &str,
 ) -> Result<Service> {
     let data = prepare_data(folder, secrets)?;
 
@@ -166,7 +167,7 @@ pub async fn start(
         }
     }
     let home = folder.join("neo4j");
-    files::write(&home.join("conf/neo4j.conf"), configuration)?;
+    files::write(&home.join("conf/neo4j.conf"), configuration + more)?;
 
     command.args(JAVA_OPTIONS);
     command.args(["-cp", "lib/*", "org.neo4j.server.CommunityEntryPoint", "--console-mode"]);

@@ -10,6 +10,17 @@ use crate::port::loopback;
 use crate::secrets::Secrets;
 use crate::{NatsAccess, Neo4jAccess, files};
 
+/// The user's shell may describe a NATS or a Neo4j that belongs to something else.
+const OF_OTHER_SERVICES: [&str; 7] = [
+    "NATS_CA",
+    "NATS_CERT",
+    "NATS_KEY",
+    "NATS_MONITOR_URL",
+    "NEO4J_CA",
+    "NEO4J_URI",
+    "MWA_NEO4J_HTTP_URL",
+];
+
 pub struct Wiring<'a> {
     pub folder: &'a Path,
     pub secrets: &'a Secrets,
@@ -30,12 +41,11 @@ impl Wiring<'_> {
         command.env("MWA_DATA", self.folder.join("server"));
         command.env("MWA_TOKEN", &self.secrets.admin_token);
         command.env("MWA_AGENT_TOKEN", &self.secrets.agent_token);
+        for name in OF_OTHER_SERVICES {
+            command.env_remove(name);
+        }
         command.envs(self.nats.environment());
-        match &self.neo4j {
-            Some(neo4j) => command.envs(neo4j.environment()),
-            // The user's shell may name a Neo4j that belongs to something else.
-            None => command.env_remove("NEO4J_URI").env_remove("MWA_NEO4J_HTTP_URL"),
-        };
+        command.envs(self.neo4j.iter().flat_map(Neo4jAccess::environment));
         Ok(command)
     }
 

@@ -95,6 +95,10 @@ impl Service {
         }
     }
 
+    pub fn signal(&mut self, signal: Signal) {
+        self.process.iter_mut().for_each(|process| process.signal(signal));
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

@@ -168,7 +168,7 @@ impl<'a> Services<'a> {
         let (folder, secrets) = (self.folder, &self.secrets);
         match installed {
             Ok(command) => {
-                self.processes.push(neo4j::start(command, folder, secrets, ports).await?)
+                self.processes.push(neo4j::start(command, folder, secrets, ports, "").await?)
             }
             Err(_) if docker::answers().await => {
                 self.containers.start_neo4j(secrets, ports).await?

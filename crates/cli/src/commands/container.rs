@@ -16,6 +16,9 @@ pub struct Args {
     bolt_port: u16,
     #[arg(long, env = "MWA_BROWSER_PORT")]
     browser_port: u16,
+    /// The host names of NATS; several make a cluster
+    #[arg(long, env = "MWA_NATS_NODES", value_delimiter = ',', default_value = "nats")]
+    nats_nodes: Vec<String>,
 }
 
 #[derive(Clone, clap::ValueEnum)]
@@ -27,11 +30,18 @@ enum Step {
 }
 
 pub async fn run(args: Args, shared: &Shared) -> anyhow::Result<Exit> {
-    let Args { step, port: server, nats_port: nats, bolt_port: bolt, browser_port: browser } = args;
+    let Args {
+        step,
+        port: server,
+        nats_port: nats,
+        bolt_port: bolt,
+        browser_port: browser,
+        nats_nodes,
+    } = args;
     let (folder, ports) = (shared.data_folder()?, Published { server, nats, bolt, browser });
     match step {
-        Step::Init => container::init(&folder, &ports)?,
-        Step::Serve => match container::serve(&folder, &ports)? {},
+        Step::Init => container::init(&folder, &ports, &nats_nodes)?,
+        Step::Serve => match container::serve(&folder, &ports, &nats_nodes)? {},
     }
     Ok(Exit::Success)
 }

@@ -7,7 +7,7 @@ use mwa_arbiter::{Arbiter, Configuration};
 use mwa_client::Project;
 use mwa_graph::Graph;
 use mwa_protocol::{Problem, connection::DEFAULT_PORT};
-use mwa_runtime::{Role, Runtime, Settings};
+use mwa_runtime::{NatsTls, Role, Runtime, Settings, file_named_by};
 use mwa_stack::Interrupts;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -25,7 +25,10 @@ Environment:
   MWA_DATA              Where to keep the index; without it each start replays the logs
   MWA_PUBLIC_URL        The address under which a team reaches this server
   MWA_NATS_ISSUER_SEED  Lets issued tokens onto NATS
-  NATS_MONITOR_URL      NATS's monitoring endpoint, to check that it syncs every write
+  NATS_SYSTEM_URL       NATS with a user of its system account, to check that it syncs every write
+  NATS_MONITOR_URL      Or the monitoring endpoint of each node, with commas, for the same check
+  NATS_CA, NEO4J_CA     PEM files with the authorities to trust, in place of the system's
+  NATS_CERT, NATS_KEY   PEM files with this server's certificate for NATS, and its key
   MWA_ARBITER           The model for hard conflicts, as provider/model; see `mwa llm`
   MWA_WEBHOOK_URL       Where to announce conflicts that wait for a person
   MWA_MCP_IDLE_MS       How long an MCP session outlives its client, by default 300000
@@ -50,9 +53,9 @@ pub struct Args {
     /// Notices always leave from a world's sequencer. `push` is the check of their routes in Neo4j.
     #[arg(long, value_delimiter = ',', default_value = "sequencer,projector,conflicts,push")]
     roles: Vec<Role>,
-    /// Copies of each new world's log, in a NATS cluster
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
-    replicas: u8,
+    /// Copies of each new world's log [default: 3 in a NATS cluster, else 1]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=5))]
+    replicas: Option<u8>,
     /// Accept a NATS that acknowledges writes before it syncs them
     #[arg(long)]
     allow_unsynced: bool,
@@ -81,14 +84,23 @@ impl Args {
     fn settings(&self, shared: &Shared) -> Result<Settings> {
         let nats = "the URL of a NATS with JetStream, or run `mwa up`, which starts one";
         let mut settings = Settings::new(required("NATS_URL", nats)?);
-        settings.nats_monitor_url = variable("NATS_MONITOR_URL").filter(|_| !self.allow_unsynced);
+        settings.nats_monitor_url = variable("NATS_MONITOR_URL");
+        settings.nats_system_url = variable("NATS_SYSTEM_URL");
+        settings.allow_unsynced = self.allow_unsynced;
+        settings.nats_tls = NatsTls::from_environment()?;
         settings.data = shared.data.clone().or_else(|| variable("MWA_DATA").map(PathBuf::from));
         settings.roles = self.roles.iter().copied().collect();
-        settings.replicas = self.replicas.into();
+        settings.replicas = self.replicas.map(usize::from);
         if let Some(uri) = variable("NEO4J_URI") {
             let user = variable("NEO4J_USER").unwrap_or_else(|| "neo4j".to_owned());
             let password = required("NEO4J_PASSWORD", "the password for NEO4J_URI")?;
-            let graph = Graph::new(&uri, &user, &password);
+            let ca = file_named_by("NEO4J_CA")?;
+            if ca.is_some() && !uri.contains("+s://") {
+                let fix =
+                    "with NEO4J_CA, begin NEO4J_URI with bolt+s://, or no certificate is checked";
+                return Err(Problem::invalid(fix).into());
+            }
+            let graph = Graph::trusting(&uri, &user, &password, ca.as_deref());
             settings.graph = Some(graph.context("NEO4J_URI must be like bolt://host:7687")?);
         }
         Ok(settings)

@@ -1,17 +1,30 @@
-//! A NATS key-value bucket whose reads are never out of date.
+//! A NATS key-value bucket that only its leader answers for.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use async_nats::jetstream::{Context, kv::Store, stream::Config};
+use async_nats::jetstream::{Context, kv::Store, message::PublishMessage, stream::Config};
 use futures::TryStreamExt;
 use mwa_protocol::Problem;
 
-use crate::error::nats_failed;
+use crate::{
+    error::{is_outrun, nats_failed, not_stored},
+    hedge::hedged,
+};
+
+/// Makes a write's condition apply to another subject than its own.
+const CONDITION_SUBJECT: &str = "Nats-Expected-Last-Subject-Sequence-Subject";
 
 pub struct Bucket {
-    pub store: Store,
+    store: Store,
     jetstream: Context,
     config: Config,
+}
+
+/// A key that is not set has an empty value at revision 0.
+#[derive(Default)]
+pub struct Entry {
+    pub value: String,
+    pub revision: u64,
 }
 
 impl Bucket {
@@ -41,24 +54,54 @@ impl Bucket {
         self.jetstream.get_or_create_stream(&self.config).await.map(drop).map_err(nats_failed)
     }
 
+    fn subject(&self, key: &str) -> String {
+        format!("{}{key}", self.store.prefix)
+    }
+
     pub async fn set(&self, key: &str) -> Result<(), Problem> {
-        self.store.put(key, "".into()).await.map(drop).map_err(nats_failed)
+        self.store.put(key, "".into()).await.map(drop).map_err(not_stored)
+    }
+
+    /// Sets `key` only while `watched`, which may be the same key, is at `revision`.
+    /// After false, look again: a node that wrongly thinks it leads may have answered first.
+    pub async fn set_if(
+        &self,
+        key: &str,
+        value: &str,
+        (watched, revision): (&str, u64),
+    ) -> Result<bool, Problem> {
+        let message = PublishMessage::build()
+            .payload(value.to_owned().into())
+            .expected_last_subject_sequence(revision)
+            .header(CONDITION_SUBJECT, self.subject(watched));
+        match async { self.jetstream.send_publish(self.subject(key), message).await?.await }.await {
+            Ok(_) => Ok(true),
+            Err(error) if is_outrun(&error) => Ok(false),
+            Err(error) => Err(not_stored(error)),
+        }
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Entry, Problem> {
+        let entry = hedged(|| self.store.entry(key)).await.map_err(nats_failed)?;
+        Ok(entry.map_or_else(Entry::default, |entry| Entry {
+            value: String::from_utf8_lossy(&entry.value).into_owned(),
+            revision: entry.revision,
+        }))
     }
 
     pub async fn has(&self, key: &str) -> Result<bool, Problem> {
-        Ok(self.store.get(key).await.map_err(nats_failed)?.is_some())
+        Ok(self.get(key).await?.revision > 0)
     }
 
     /// Leaves no marker behind, so that [`Self::keys`] need not read each key.
     pub async fn remove(&self, key: &str) -> Result<(), Problem> {
-        let subject = format!("{}{key}", self.store.prefix);
-        self.store.stream.purge().filter(subject).await.map(drop).map_err(nats_failed)
+        self.store.stream.purge().filter(self.subject(key)).await.map(drop).map_err(nats_failed)
     }
 
     /// The keys that begin with `prefix`, without it.
     pub async fn keys(&self, prefix: &str) -> Result<BTreeSet<String>, Problem> {
-        let prefix = format!("{}{prefix}", self.store.prefix);
-        let subjects = self.store.stream.info_with_subjects(format!("{prefix}>"));
+        let prefix = self.subject(prefix);
+        let subjects = hedged(|| self.store.stream.info_with_subjects(format!("{prefix}>")));
         let keys =
             subjects.await.map_err(nats_failed)?.map_ok(|(key, _)| key[prefix.len()..].to_owned());
         keys.try_collect().await.map_err(nats_failed)

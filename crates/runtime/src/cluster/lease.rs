@@ -9,18 +9,29 @@ use std::{
 use async_nats::{Client, connection::State, jetstream::Context};
 use mwa_protocol::Problem;
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use super::bucket::Bucket;
-use crate::error::unavailable;
+use crate::{
+    error::{is_full, storage_full, unavailable},
+    hedge::hedged,
+};
 
 /// How long NATS keeps a lease after a renewal.
-const LIFETIME: Duration = Duration::from_secs(6);
+const LIFETIME: Duration = Duration::from_secs(5);
 /// How long its holder trusts it, counted from before the renewal was sent.
-const TRUSTED_FOR: Duration = Duration::from_secs(5);
-const RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
+const TRUSTED_FOR: Duration = Duration::from_secs(4);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// How long the other servers may need to renew, after a fault of NATS that stopped them all.
+const RECOVERY: Duration = Duration::from_millis(1500);
+
+/// A lease's key is one of these and the server's name.
+const SEQUENCER: &str = "sequencer.";
+const HELPER: &str = "helper.";
 
 /// An unbroken stretch of the lease, on one connection. Between two terms a world may have had
 /// another owner, or NATS may have been restored from a backup.
@@ -29,7 +40,6 @@ pub struct Term(u64);
 
 #[derive(Clone, Copy)]
 struct Renewal {
-    term: Term,
     sent: Instant,
     /// The steady clock stands still while a machine sleeps, and this one does not.
     sent_by_wall: SystemTime,
@@ -43,23 +53,38 @@ impl Renewal {
     }
 }
 
+/// The servers that have a lease.
+#[derive(Default)]
+pub struct Holders {
+    pub all: BTreeSet<String>,
+    pub sequencers: BTreeSet<String>,
+}
+
 pub struct Lease {
-    name: String,
+    key: String,
     client: Client,
     leases: Bucket,
-    renewal: Mutex<Option<Renewal>>,
+    renewal: Mutex<Option<(Term, Renewal)>>,
+    /// When the present term began, unless it is the first.
+    resumed: Mutex<Option<Instant>>,
     /// Why renewals are failing.
     trouble: Mutex<Option<Problem>>,
     terms: watch::Sender<Term>,
 }
 
 impl Lease {
-    pub async fn new(jetstream: &Context, name: &str, replicas: usize) -> Result<Self, Problem> {
+    pub async fn new(
+        jetstream: &Context,
+        name: &str,
+        sequences: bool,
+        replicas: usize,
+    ) -> Result<Self, Problem> {
         Ok(Self {
-            name: name.to_owned(),
+            key: format!("{}{name}", if sequences { SEQUENCER } else { HELPER }),
             client: jetstream.client(),
             leases: Bucket::open(jetstream, "mwa_leases", replicas, Some(LIFETIME)).await?,
             renewal: Mutex::default(),
+            resumed: Mutex::default(),
             trouble: Mutex::default(),
             terms: watch::Sender::default(),
         })
@@ -68,11 +93,25 @@ impl Lease {
     /// The present term, unless the lease may have lapsed.
     pub fn current(&self) -> Option<Term> {
         let renewal = *self.renewal.lock();
-        renewal.filter(Renewal::is_trusted).map(|renewal| renewal.term)
+        renewal.filter(|(_, renewal)| renewal.is_trusted()).map(|(term, _)| term)
     }
 
     pub fn is_sound(&self) -> bool {
-        self.current().is_some() && self.client.connection_state() == State::Connected
+        self.current().is_some() && self.is_connected()
+    }
+
+    fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    /// Whether NATS has no room even for a renewal.
+    pub fn lacks_room(&self) -> bool {
+        self.trouble.lock().as_ref().is_some_and(is_full)
+    }
+
+    /// Whether this lease is so lately back that others may be missing for the same cause.
+    pub fn has_just_resumed(&self) -> bool {
+        self.resumed.lock().is_some_and(|resumed| resumed.elapsed() < RECOVERY)
     }
 
     /// Signals each new term.
@@ -82,6 +121,9 @@ impl Lease {
 
     /// The present term, or the next if it begins soon.
     pub async fn term(&self) -> Result<Term, Problem> {
+        if self.lacks_room() {
+            return Err(storage_full());
+        }
         let mut terms = self.terms();
         match timeout(TRUSTED_FOR, terms.wait_for(|term| self.current() == Some(*term))).await {
             Ok(Ok(term)) => Ok(*term),
@@ -93,57 +135,92 @@ impl Lease {
         }
     }
 
-    pub async fn renew(&self) -> Result<(), Problem> {
-        let (sent, sent_by_wall) = (Instant::now(), SystemTime::now());
-        let connection = self.client.statistics().connects.load(Ordering::Relaxed);
-        let stored = timeout(RENEWAL_TIMEOUT, self.leases.set(&self.name)).await;
-        stored.map_err(|_| unavailable("NATS does not answer"))??;
-        let mut term = *self.terms.borrow();
-        let mut renewal = self.renewal.lock();
-        // Stored while the last one was still trusted, so nobody saw the lease missing.
-        let unbroken =
-            renewal.is_some_and(|last| last.is_trusted() && last.connection == connection);
-        term.0 += u64::from(!unbroken);
-        *renewal = Some(Renewal { term, sent, sent_by_wall, connection });
-        drop(renewal);
-        if !unbroken {
-            self.terms.send_replace(term);
+    /// Renews once. A server starts even on a full NATS, since it can answer reads there.
+    pub async fn begin(&self) -> Result<(), Problem> {
+        self.renew().await.or_else(|problem| if is_full(&problem) { Ok(()) } else { Err(problem) })
+    }
+
+    async fn renew(&self) -> Result<(), Problem> {
+        let attempt = || async {
+            let connection = self.client.statistics().connects.load(Ordering::Relaxed);
+            let renewal =
+                Renewal { sent: Instant::now(), sent_by_wall: SystemTime::now(), connection };
+            let stored = timeout(TRUSTED_FOR, self.leases.set(&self.key)).await;
+            stored.map_err(|_| unavailable("NATS does not answer"))?.map(|()| renewal)
+        };
+        hedged(attempt).await.map(|renewal| self.note(renewal)).inspect_err(|problem| {
+            // A full cluster keeps changing leaders, which causes other errors in between.
+            if !(self.lacks_room() && self.is_connected()) {
+                let before = self.trouble.lock().replace(problem.clone());
+                if before.is_none() || is_full(problem) {
+                    tracing::warn!("the lease was not renewed: {problem}");
+                }
+            }
+        })
+    }
+
+    fn note(&self, renewal: Renewal) {
+        if self.trouble.lock().take().is_some() {
+            tracing::info!("the lease is renewed");
         }
-        Ok(())
+        let mut latest = self.renewal.lock();
+        match &mut *latest {
+            // Stored while the last one was still trusted, so nobody saw the lease missing.
+            Some((_, last)) if last.is_trusted() && last.connection == renewal.connection => {
+                *last = renewal;
+            }
+            _ => {
+                let term = Term(latest.map_or(1, |(last, _)| last.0 + 1));
+                *self.resumed.lock() = latest.replace((term, renewal)).map(|_| Instant::now());
+                drop(latest);
+                self.terms.send_replace(term);
+            }
+        }
     }
 
     /// Renews for ever. `records` is made again with the leases, should NATS have lost both.
     pub async fn keep(&self, records: &Bucket) {
         loop {
-            tokio::time::sleep(RENEW_EVERY).await;
-            while let Err(problem) = self.renew().await {
-                if self.trouble.lock().replace(problem.clone()).is_none() {
-                    tracing::warn!("the lease was not renewed: {problem}");
+            sleep(RENEW_EVERY).await;
+            let mut hopeful = Instant::now();
+            while self.renew().await.is_err() {
+                if self.lacks_room() {
+                    sleep(RENEW_EVERY).await;
+                    continue;
+                }
+                // This node may be cut off from a majority that is doing well.
+                if hopeful.elapsed() > LIFETIME && self.is_connected() {
+                    let _ = timeout(RETRY_PAUSE, self.client.force_reconnect()).await;
+                    hopeful = Instant::now();
                 }
                 let ensure = async { records.ensure().await.and(self.leases.ensure().await) };
-                let _ = timeout(RENEW_EVERY, ensure).await;
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            if self.trouble.lock().take().is_some() {
-                tracing::info!("the lease is renewed");
+                let _ = timeout(5 * RETRY_PAUSE, ensure).await;
+                sleep(RETRY_PAUSE).await;
             }
         }
     }
 
     pub async fn give_up(&self) -> Result<(), Problem> {
         self.renewal.lock().take();
-        self.revoke(&self.name).await
+        self.leases.remove(&self.key).await
     }
 
     pub async fn revoke(&self, server: &str) -> Result<(), Problem> {
-        self.leases.remove(server).await
+        self.leases.remove(&format!("*.{server}")).await
     }
 
-    pub async fn is_held_by(&self, server: &str) -> Result<bool, Problem> {
-        self.leases.has(server).await
+    /// Whether a sequencer's lease has surely lapsed. A read could be answered by a node that was
+    /// frozen and still thinks it leads, so this is a write, which takes a majority.
+    pub async fn has_lapsed(&self, server: &str) -> Result<bool, Problem> {
+        self.leases.set_if(&self.key, "", (&format!("{SEQUENCER}{server}"), 0)).await
     }
 
-    pub async fn holders(&self) -> Result<BTreeSet<String>, Problem> {
-        self.leases.keys("").await
+    pub async fn holders(&self) -> Result<Holders, Problem> {
+        let keys = self.leases.keys("").await?;
+        let names = |kind| keys.iter().filter_map(move |key| Some(key.strip_prefix(kind)?.into()));
+        Ok(Holders {
+            all: names(SEQUENCER).chain(names(HELPER)).collect(),
+            sequencers: names(SEQUENCER).collect(),
+        })
     }
 }

@@ -3,32 +3,38 @@
 //! Each server renews one lease. A world's entry names a server, and holds for as long as that
 //! server's lease does. The lease makes reads current; the log itself fences writes.
 
+mod adoption;
 mod bucket;
 mod forward;
+mod helpers;
 mod lease;
 mod peers;
-mod watch;
+mod placement;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use async_nats::jetstream::{Context, kv::UpdateErrorKind};
+use async_nats::jetstream::Context;
 use mwa_protocol::{Problem, WorldName};
+use tokio::time::{Instant, sleep};
 
-use self::{bucket::Bucket, lease::Lease, watch::Helpers};
 pub use self::{
+    adoption::adopt_worlds,
     forward::forward,
+    helpers::find_helpers,
     lease::Term,
     peers::{Peers, Sent, answer_peers},
-    watch::{adopt_worlds, find_helpers},
 };
-use crate::{
-    Role,
-    error::{nats_failed, unavailable},
-};
+use self::{bucket::Bucket, helpers::Helpers, lease::Lease};
+use crate::{Role, error::unavailable};
+
+/// How long a claim goes on while others' writes get in its way.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Cluster {
     /// This server's name, new at each start.
     pub name: String,
+    /// The server that last used this data folder, if it is known to have ended.
+    predecessor: Option<String>,
     pub lease: Lease,
     /// Under `owner.`, each world's server. Under `condemned.`, the graphs to clear.
     pub records: Bucket,
@@ -41,52 +47,85 @@ pub enum Owner {
     Other(String),
 }
 
+fn owner_key(world: &WorldName) -> String {
+    format!("owner.{}", world.as_str().to_ascii_lowercase())
+}
+
 impl Cluster {
+    /// Ends the lease of `predecessor`, so that its worlds need not wait for it to lapse. One that
+    /// still listens is using a copy of the data folder, and is left be.
     pub async fn join(
         jetstream: &Context,
         roles: BTreeSet<Role>,
         replicas: usize,
+        mut predecessor: Option<String>,
     ) -> Result<Self, Problem> {
-        let name = format!("{:016x}", rand::random::<u64>());
+        let client = jetstream.client();
+        if let Some(name) = &predecessor
+            && !peers::is_gone(&client, name).await
+        {
+            predecessor = None;
+        }
+        let name = placement::new_name(predecessor.as_deref());
         let records = Bucket::open(jetstream, "mwa_worlds", replicas, None).await?;
-        let lease = Lease::new(jetstream, &name, replicas).await?;
-        let peers = Peers::new(jetstream.client(), &name);
-        Ok(Self { name, lease, records, peers, helpers: Helpers::new(roles) })
+        let lease =
+            Lease::new(jetstream, &name, roles.contains(&Role::Sequencer), replicas).await?;
+        if let Some(name) = &predecessor {
+            lease.revoke(name).await?;
+        }
+        let peers = Peers::new(client, &name);
+        Ok(Self { name, predecessor, lease, records, peers, helpers: Helpers::new(roles) })
     }
 
-    /// Finds the world's owner, taking the world if it has none.
-    ///
-    /// The entry is written even if it names this server already: a rival may have seen the lease
-    /// lapsed and be about to replace the entry, and of the two writes only one can succeed.
+    /// Finds the world's owner. A world without one goes to the sequencer that it prefers, which
+    /// takes it when a call gets there.
     pub async fn claim(&self, world: &WorldName) -> Result<Owner, Problem> {
-        let key = format!("owner.{}", world.as_str().to_ascii_lowercase());
-        for _ in 0..5 {
-            let entry = self.records.store.entry(&key).await.map_err(nats_failed)?;
-            if let Some(entry) = &entry
-                && let Ok(owner) = str::from_utf8(&entry.value)
-                && owner != self.name
-                && self.lease.is_held_by(owner).await?
-            {
-                return Ok(Owner::Other(owner.to_owned()));
+        let began = Instant::now();
+        while began.elapsed() < CLAIM_PATIENCE {
+            if let Some(owner) = self.try_to_claim(world).await? {
+                return Ok(owner);
             }
-            if !self.helpers.is_local(Role::Sequencer) {
-                return self.helpers.find(Role::Sequencer).map(Owner::Other);
-            }
-            let revision = entry.map_or(0, |entry| entry.revision);
-            match self.records.store.update(&key, self.name.clone().into(), revision).await {
-                Ok(_) => return Ok(Owner::This),
-                Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => {}
-                Err(error) => return Err(nats_failed(error)),
-            }
+            sleep(Duration::from_millis(rand::random_range(10..100))).await;
         }
         Err(unavailable("the world keeps changing servers"))
     }
 
-    /// Ends the lease of the server that last used this data folder, so that its worlds need not
-    /// wait for it to lapse. One that still listens is using a copy of the folder, and is left be.
-    pub async fn succeed(&self, predecessor: &str) -> Result<(), Problem> {
-        if self.peers.is_gone(predecessor).await {
-            self.lease.revoke(predecessor).await?;
+    /// The entry is written even if it names this server already: a rival may have seen the lease
+    /// lapsed and be about to replace the entry, and of the two writes only one can succeed.
+    async fn try_to_claim(&self, world: &WorldName) -> Result<Option<Owner>, Problem> {
+        let key = owner_key(world);
+        let entry = self.records.get(&key).await?;
+        if entry.value != self.name {
+            let mut sequencers = self.lease.holders().await?.sequencers;
+            if sequencers.contains(&entry.value) {
+                return Ok(Some(Owner::Other(entry.value)));
+            }
+            let may_live = entry.revision > 0 && Some(&entry.value) != self.predecessor.as_ref();
+            if may_live && self.lease.has_just_resumed() {
+                return Ok(None);
+            }
+            sequencers.extend(self.helpers.is_local(Role::Sequencer).then(|| self.name.clone()));
+            match placement::preferred(world, &sequencers) {
+                None => return Err(helpers::missing(Role::Sequencer)),
+                Some(other) if *other != self.name => return Ok(Some(Owner::Other(other.clone()))),
+                Some(_) if may_live && !self.lease.has_lapsed(&entry.value).await? => {
+                    return Ok(None);
+                }
+                Some(_) => {}
+            }
+        }
+        let taken = self.records.set_if(&key, &self.name, (&key, entry.revision)).await?;
+        Ok(taken.then_some(Owner::This))
+    }
+
+    /// Gives a world of this server's to another. It must have stopped serving it.
+    pub async fn hand_over(&self, world: &WorldName, heir: &str) -> Result<(), Problem> {
+        let key = owner_key(world);
+        let entry = self.records.get(&key).await?;
+        if entry.value == self.name
+            && self.records.set_if(&key, heir, (&key, entry.revision)).await?
+        {
+            tracing::info!(%world, %heir, "handed over");
         }
         Ok(())
     }

@@ -2,7 +2,8 @@
 //!
 //! A request goes to `ask.<server>`, with `answer.<caller>.<number>` to reply to. Requests and
 //! answers go in as many parts as NATS needs, each with the whole length in a header.
-//! An empty message withdraws the request that has the same reply subject.
+//! An empty message withdraws the request that has the same reply subject. A server that has been
+//! out of touch says so on `back`, since what it was sent or has answered meanwhile may be lost.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -33,6 +34,7 @@ use crate::{
 };
 
 const LENGTH: &str = "Mwa-Length";
+const BACK: &str = "mwa_internal.back";
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 /// A request whose other parts have not come by then has lost them.
 const PARTS_KEPT_FOR: Duration = Duration::from_secs(30);
@@ -45,8 +47,13 @@ fn role_subject(role: Role) -> String {
     format!("mwa_internal.role.{}", role.name())
 }
 
-/// What has come of an answer, and who waits for it.
-type Awaited = (Vec<u8>, oneshot::Sender<Result<Outcome, Problem>>);
+struct Awaited {
+    server: String,
+    /// What has come of the answer.
+    parts: Vec<u8>,
+    /// None once the answer has been given up for lost.
+    waiter: Option<oneshot::Sender<Result<Outcome, Problem>>>,
+}
 
 pub struct Peers {
     client: Client,
@@ -82,7 +89,9 @@ impl Peers {
         let number = peers.asked.fetch_add(1, Ordering::Relaxed);
         let reply = format!("{}{number}", peers.answers);
         let (sender, outcome) = oneshot::channel();
-        peers.awaited.lock().insert(reply.clone(), (Vec::new(), sender));
+        let awaited =
+            Awaited { server: server.to_owned(), parts: Vec::new(), waiter: Some(sender) };
+        peers.awaited.lock().insert(reply.clone(), awaited);
         let sent = Sent { shared: shared.clone(), server: server.to_owned(), reply, outcome };
         peers.publish(ask_subject(server), Some(&sent.reply), job).await;
         sent
@@ -107,30 +116,38 @@ impl Peers {
 
     fn receive_answer(&self, message: &Message) {
         let mut awaited = self.awaited.lock();
-        let Some((parts, _)) = awaited.get_mut(message.subject.as_str()) else { return };
+        let Some(Awaited { parts, .. }) = awaited.get_mut(message.subject.as_str()) else { return };
         let unheard = message.status == Some(StatusCode::NO_RESPONDERS);
         if (unheard || completes(parts, message))
-            && let Some((whole, sender)) = awaited.remove(message.subject.as_str())
+            && let Some(Awaited { parts, waiter: Some(waiter), .. }) =
+                awaited.remove(message.subject.as_str())
         {
             drop(awaited);
-            let outcome = if unheard { Ok(Outcome::Misdirected) } else { parse(&whole).flatten() };
-            let _ = sender.send(outcome);
+            let outcome = if unheard { Ok(Outcome::Misdirected) } else { parse(&parts).flatten() };
+            let _ = waiter.send(outcome);
         }
     }
 
-    /// Whether NATS is sure that the server no longer listens.
-    pub async fn is_gone(&self, server: &str) -> bool {
-        let answer = self.ping(ask_subject(server)).await;
-        answer.is_err_and(|error| error.kind() == RequestErrorKind::NoResponders)
+    fn give_up_on(&self, server: &[u8]) {
+        let mut awaited = self.awaited.lock();
+        for lost in awaited.values_mut().filter(|awaited| awaited.server.as_bytes() == server) {
+            lost.waiter = None;
+        }
     }
 
     pub async fn offering(&self, role: Role) -> Option<String> {
-        String::from_utf8(self.ping(role_subject(role)).await.ok()?.payload.into()).ok()
+        String::from_utf8(ping(&self.client, role_subject(role)).await.ok()?.payload.into()).ok()
     }
+}
 
-    async fn ping(&self, subject: String) -> Result<Message, async_nats::RequestError> {
-        self.client.send_request(subject, Request::new().timeout(Some(PING_TIMEOUT))).await
-    }
+/// Whether NATS is sure that the server no longer listens.
+pub async fn is_gone(client: &Client, server: &str) -> bool {
+    let answer = ping(client, ask_subject(server)).await;
+    answer.is_err_and(|error| error.kind() == RequestErrorKind::NoResponders)
+}
+
+async fn ping(client: &Client, subject: String) -> Result<Message, async_nats::RequestError> {
+    client.send_request(subject, Request::new().timeout(Some(PING_TIMEOUT))).await
 }
 
 fn completes(parts: &mut Vec<u8>, message: &Message) -> bool {
@@ -190,6 +207,8 @@ pub async fn answer_peers(shared: Arc<Shared>) -> Result<impl Future<Output = ()
     let mut asks = client.subscribe(ask_subject(&cluster.name)).await.map_err(nats_failed)?;
     let answers = client.subscribe(format!("{}*", cluster.peers.answers));
     let mut answers = answers.await.map_err(nats_failed)?;
+    let mut returns = client.subscribe(BACK).await.map_err(nats_failed)?;
+    let mut terms = cluster.lease.terms();
     let mut offers = stream::SelectAll::new();
     for role in Role::ALL.into_iter().filter(|role| cluster.helpers.is_local(*role)) {
         let offer = client.queue_subscribe(role_subject(role), "mwa".to_owned());
@@ -206,6 +225,10 @@ pub async fn answer_peers(shared: Arc<Shared>) -> Result<impl Future<Output = ()
                     let name = desk.shared.cluster.name.clone();
                     let _ = desk.shared.nats.publish(reply, name.into()).await;
                 }
+                Ok(()) = terms.changed() => {
+                    let _ = desk.shared.nats.publish(BACK, desk.shared.cluster.name.clone().into()).await;
+                }
+                Some(back) = returns.next() => desk.shared.cluster.peers.give_up_on(&back.payload),
                 Some(ended) = desk.jobs.join_next() => {
                     ended.ok().and_then(|reply| desk.running.remove(&reply));
                 }

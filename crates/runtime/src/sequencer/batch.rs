@@ -87,7 +87,10 @@ impl<S: Surroundings> Sequencer<'_, S> {
                 Ask::Run(operation) => operation.clone(),
                 Ask::Status | Ask::Reproject => GetSummary {}.into(),
                 Ask::Delete if batch.is_empty() => return Err(Stop::Delete(Box::new(call))),
-                Ask::Delete => {
+                Ask::Move(heir) if batch.is_empty() => {
+                    return Err(Stop::Move(heir.clone(), Box::new(call)));
+                }
+                Ask::Delete | Ask::Move(_) => {
                     self.inbox.put_back([call]);
                     break;
                 }

@@ -4,6 +4,7 @@
 //! leaves before the log holds everything that it could depend on.
 
 mod batch;
+mod reader;
 mod state;
 mod waits;
 
@@ -17,6 +18,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+pub use self::reader::{read_while_full, warm_up};
 use self::{
     state::State,
     waits::{Topic, Waits},
@@ -35,6 +37,8 @@ pub enum Stop {
     /// The server is stopping, or the world has moved or must be loaded again.
     Again,
     Delete(Box<Call>),
+    /// The named server is to have the world.
+    Move(String, Box<Call>),
     Failed(Problem),
 }
 

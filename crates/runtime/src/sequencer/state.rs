@@ -56,7 +56,10 @@ impl<Shelf: Shelving> State<Shelf> {
                 }
                 Err(problem) => {
                     let (sequence, stream) = (state.head.sequence + 1, subject::stream(world));
-                    return Err(damaged(format!("{problem} (message {sequence} of {stream})")));
+                    return Err(damaged(format!(
+                        "{problem} (message {sequence} of {stream}); `mwa export --at {}` saves all before it",
+                        state.head.revision
+                    )));
                 }
             }
         }

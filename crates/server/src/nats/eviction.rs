@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use async_nats::{ConnectOptions, Error};
+use async_nats::Error;
 use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::json;
@@ -58,8 +58,7 @@ pub(super) async fn run(app: &App, issuer: &Issuer) {
 }
 
 async fn sweep(app: &App, issuer: &Issuer) -> Result<(), Error> {
-    let options = ConnectOptions::with_token(issuer.system_password());
-    let system = options.connect(issuer.own_url.as_str()).await?;
+    let system = app.runtime.connect_with_token(issuer.system_password()).await?;
     let inbox = system.new_inbox();
     let listings = system.subscribe(inbox.clone()).await?;
     let question = json!({"auth": true, "limit": CONNECTIONS}).to_string();

@@ -14,13 +14,11 @@ pub(crate) struct Issuer {
     key: KeyPair,
     /// Where token holders find NATS.
     public_url: Url,
-    /// Where this server does.
-    pub(super) own_url: Url,
 }
 
 impl Issuer {
-    pub(crate) fn new(key: KeyPair, public_url: Url, own_url: Url) -> Self {
-        Self { key, public_url, own_url }
+    pub(crate) fn new(key: KeyPair, public_url: Url) -> Self {
+        Self { key, public_url }
     }
 
     pub(crate) fn url(&self, id: &str, token: &str) -> Option<String> {

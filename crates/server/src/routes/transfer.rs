@@ -96,12 +96,19 @@ fn events(
     responses((status = OK, content_type = JSON_LINES, body = String))
 )]
 pub(super) async fn export_world(
+    State(app): State<App>,
     caller: Caller,
     World(world): World,
     Arguments(Extract { at, redact }): Arguments<Extract>,
 ) -> Result<impl IntoResponse, Refusal> {
     caller.permit_admin()?;
-    let last = last_revision(&caller, &world, at).await?;
+    let (last, events) = match (last_revision(&caller, &world, at).await, at) {
+        (Ok(last), _) => (last, events(caller.clone(), world.clone(), last).boxed()),
+        (Err(problem), Some(at)) if problem.code == Code::Damaged => {
+            (at, app.runtime.salvage(world.clone(), at))
+        }
+        (Err(problem), _) => return Err(problem.into()),
+    };
     let mut redaction = Redaction::default();
     for text in redact.iter().flat_map(|list| list.split(',')) {
         let revision =
@@ -120,7 +127,7 @@ pub(super) async fn export_world(
     }
     let mut exporter = Exporter::default();
     let first = stream::once(ready(Ok(exporter.header(world.clone(), last))));
-    let lines = events(caller, world, last).map_ok(move |mut event| {
+    let lines = events.map_ok(move |mut event| {
         redaction.apply(&mut event);
         exporter.event(&event)
     });

@@ -41,7 +41,10 @@ impl Stack {
             let file = fs::read(path).context("start `mwa up`, or set NATS_URL")?;
             anyhow::Ok(parse_json::<AdminFile>(&file)?.nats_url)
         })?;
-        let (options, addresses) = mwa_runtime::connect_options(&nats_url)?;
+        let (mut options, addresses) = mwa_runtime::connect_options(&nats_url)?;
+        if std::env::var_os("NATS_URL").is_some() {
+            options = mwa_runtime::NatsTls::from_environment()?.apply(options);
+        }
         let options = options.request_timeout(Some(Duration::from_secs(60)));
         let nats = options.connect(addresses).await.context("cannot connect to NATS")?;
         Ok(Self { client, nats })

@@ -1,0 +1,108 @@
+//! Watches servers come and go, and takes this server's share of the worlds.
+
+use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use mwa_protocol::{Problem, WorldName};
+use tokio::{sync::watch, time::sleep};
+
+use super::placement::preferred;
+use crate::{
+    call::{Ask, Outcome},
+    runtime::Shared,
+    worlds,
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const WORLDS_AT_ONCE: usize = 4;
+/// No world is taken from a live owner until the servers have been the same for this long, so one
+/// that keeps crashing at its start is given none.
+const SETTLING: Duration = Duration::from_secs(3);
+/// For the replay of one world's log, during which its owner goes on serving it.
+const MOVE_PATIENCE: Duration = Duration::from_secs(60 * 60);
+
+pub async fn adopt_worlds(shared: Arc<Shared>) {
+    let (seen, mut sequencers) = watch::channel(BTreeSet::new());
+    let look = async {
+        loop {
+            if let Ok(holders) = shared.cluster.lease.holders().await {
+                shared.cluster.peers.live.send_replace(holders.all);
+                if *seen.borrow() != holders.sequencers {
+                    seen.send_replace(holders.sequencers);
+                }
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    };
+    let adopt = async {
+        // Without its lease a server may have missed others coming and going.
+        let mut terms = shared.cluster.lease.terms();
+        loop {
+            let now = sequencers.borrow_and_update().clone();
+            tokio::select! {
+                _ = sequencers.changed() => {}
+                _ = terms.changed() => {}
+                () = async { take_share(&shared, &now).await; pending().await } => {}
+            }
+        }
+    };
+    tokio::join!(look, adopt);
+}
+
+/// Wakes the worlds that prefer this server, so that open conflicts, running claims and
+/// unprojected commits are seen to without anybody asking. Then fetches those that others own.
+async fn take_share(shared: &Arc<Shared>, sequencers: &BTreeSet<String>) {
+    let name = &shared.cluster.name;
+    if !sequencers.contains(name) {
+        return;
+    }
+    let mut share = loop {
+        match shared.logs.list().await {
+            Ok(worlds) => break worlds,
+            Err(_) => sleep(RETRY_PAUSE).await,
+        }
+    };
+    share.retain(|world| preferred(world, sequencers) == Some(name));
+    let mut elsewhere = Vec::new();
+    while !share.is_empty() {
+        let woken = stream::iter(std::mem::take(&mut share))
+            .map(|world| async move { (is_here(shared, &world).await, world) });
+        for (result, world) in woken.buffer_unordered(WORLDS_AT_ONCE).collect::<Vec<_>>().await {
+            match result {
+                Ok(false) => elsewhere.push(world),
+                Err(problem) if problem.code.is_transient() => share.push(world),
+                Ok(true) | Err(_) => {}
+            }
+        }
+        sleep(if share.is_empty() { SETTLING } else { RETRY_PAUSE }).await;
+    }
+    for world in &elsewhere {
+        fetch(shared, world).await;
+    }
+    if !elsewhere.is_empty() {
+        tracing::info!(worlds = elsewhere.len(), "this server has taken its share from the others");
+    }
+}
+
+/// Wakes the world, wherever it is.
+async fn is_here(shared: &Arc<Shared>, world: &WorldName) -> Result<bool, Problem> {
+    let outcome = worlds::submit(shared, world, Ask::Status, Duration::ZERO, false, None).await?;
+    Ok(matches!(outcome, Outcome::Status(status) if status.server == shared.cluster.name))
+}
+
+/// Gives up on a world that is gone, or whose log this server cannot read.
+async fn fetch(shared: &Arc<Shared>, world: &WorldName) {
+    loop {
+        let ask = Ask::Move(shared.cluster.name.clone());
+        let moved = worlds::submit(shared, world, ask, MOVE_PATIENCE, false, None).await;
+        let arrived = is_here(shared, world).await;
+        let is_final = |problem: &Problem| !problem.code.is_transient();
+        if moved.is_err_and(|problem| is_final(&problem))
+            || arrived.unwrap_or_else(|problem| is_final(&problem))
+        {
+            return;
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}

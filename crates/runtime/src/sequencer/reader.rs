@@ -1,0 +1,110 @@
+//! What a server does with a world that it does not own: index it, or answer reads from its log.
+
+use std::time::Duration;
+
+use mwa_protocol::{Answer, GetSummary, Problem, Time, WorldName, WorldStatus};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::state::State;
+use crate::{
+    call::{Ask, Call, Inbox, Outcome},
+    error::{storage_full, unknown_world},
+    guard::catching,
+    index::Shelf,
+    runtime::Shared,
+};
+
+/// How often waiting reads are tried again, and room is looked for.
+const ROUND: Duration = Duration::from_secs(1);
+
+/// Brings this server's index up to date, so that taking the world over will be quick.
+pub async fn warm_up(shared: &Shared, world: &WorldName) -> Result<(), Problem> {
+    State::load(shared, world).await.map(|mut state| state.save())
+}
+
+/// Answers reads and refuses the rest for as long as NATS is full, and gives back a call to delete
+/// the world, which would make room. No lease can be renewed meanwhile, so a read is known to be
+/// current by asking where the log ends.
+pub async fn read_while_full(
+    shared: &Shared,
+    world: &WorldName,
+    inbox: &mut Inbox,
+) -> Option<Call> {
+    let (began, lease) = (Instant::now(), &shared.cluster.lease);
+    let (mut state, mut waiting) = (None, Vec::new());
+    let mut deletion = None;
+    while deletion.is_none()
+        && !shared.stopping.is_cancelled()
+        && (began.elapsed() < ROUND || lease.lacks_room())
+    {
+        let _ = timeout(ROUND, inbox.ready()).await;
+        let mut reads = std::mem::take(&mut waiting);
+        while let Some(call) = inbox.take() {
+            match call.ask {
+                Ask::Delete if deletion.is_none() => deletion = Some(call),
+                _ if call.ask.is_repeatable() => reads.push(call),
+                _ => call.answer(Err(storage_full())),
+            }
+        }
+        reads.retain(|call| !call.is_abandoned());
+        if reads.is_empty() {
+            continue;
+        }
+        match catch_up(shared, world, &mut state).await {
+            Ok(state) => {
+                waiting.extend(reads.into_iter().filter_map(|call| read(shared, state, call)))
+            }
+            Err(problem) => reads.into_iter().for_each(|call| call.answer(Err(problem.clone()))),
+        }
+    }
+    inbox.put_back(waiting);
+    // A server that still has a lease would go on serving the world from memory.
+    let deletion = deletion?;
+    while !lease.holders().await.is_ok_and(|holders| holders.all.is_empty()) {
+        if !lease.lacks_room() || deletion.is_abandoned() || shared.stopping.is_cancelled() {
+            inbox.put_back([deletion]);
+            return None;
+        }
+        sleep(ROUND).await;
+    }
+    Some(deletion)
+}
+
+async fn catch_up<'a>(
+    shared: &Shared,
+    world: &WorldName,
+    known: &'a mut Option<State<Shelf>>,
+) -> Result<&'a mut State<Shelf>, Problem> {
+    let log = shared.logs.open(world).await?.ok_or_else(|| unknown_world(world))?;
+    let current = known
+        .take()
+        .filter(|state| state.log_id == log.id && state.head.sequence == log.last_sequence);
+    Ok(known.insert(match current {
+        Some(state) => state,
+        None => State::load(shared, world).await?,
+    }))
+}
+
+/// Gives back a call that would rather wait.
+fn read(shared: &Shared, state: &mut State<Shelf>, call: Call) -> Option<Call> {
+    let operation = match &call.ask {
+        Ask::Run(operation) => operation.clone(),
+        _ => GetSummary {}.into(),
+    };
+    // A claim's end is an event, so time stands still just before the first.
+    let standstill = state.engine.deadline().map(|end| Time::from_micros(end.micros() - 1));
+    let now = standstill.map_or(Time::now(), |time| time.min(Time::now()));
+    let result = match (catching(|| state.engine.execute(operation, now)).flatten(), &call.ask) {
+        (Ok(answer), _) if answer.is_pending() && call.wait_until > Some(Instant::now()) => {
+            return Some(call);
+        }
+        (Ok(Answer::Summary(summary)), Ask::Status) => Ok(Outcome::Status(WorldStatus {
+            summary,
+            server: shared.cluster.name.clone(),
+            graph: None,
+        })),
+        (result, _) => result.map(Outcome::Answer),
+    };
+    call.answer(result);
+    None
+}
