@@ -122,29 +122,41 @@ async fn a_damaged_or_missing_index_is_rebuilt_from_the_log() {
 }
 
 #[tokio::test]
-async fn a_message_that_cannot_be_read_stops_only_its_world() {
+async fn a_foreign_damaged_or_newer_message_stops_only_its_world_which_can_be_saved() {
     let server = Server::start().await;
     let nats = jetstream::new(fixture::connect(&server.nats().url).await);
     let sound = server.create_world(map()).await;
     let gap =
         json!({"revision": 9, "time": "2026-01-01T00:00:00Z", "type": "released", "token": 1});
+    let out_of_order = json!({"format": 1, "events": [gap]}).to_string();
     for (message, cause) in [
-        ("hello".to_owned(), "foreign or damaged"),
-        (json!({"format": 99, "events": 1}).to_string(), "upgrade mwa"),
-        (json!({"format": 1, "events": [gap]}).to_string(), "message 2 of MWA_"),
+        ("hello", "foreign or damaged"),
+        (&out_of_order[..40], "foreign or damaged"),
+        (&out_of_order, "message 3 of MWA_"),
+        (r#"{"format": 99, "events": 1}"#, "upgrade mwa"),
     ] {
         let world = server.create_world(map()).await;
         let w = format!("/v1/worlds/{world}");
-        nats.publish(format!("mwa.{world}.log"), message.into()).await.unwrap().await.unwrap();
+        server.write(&world, "a", "plan", json!("kept")).await;
+        let published = nats.publish(format!("mwa.{world}.log"), message.to_owned().into());
+        published.await.unwrap().await.unwrap();
         let write = json!({"agent": "a", "node": "plan", "value": 1});
         let (_, problem) = server.send(Method::POST, &format!("{w}/writes"), Some(&write)).await;
         assert_eq!(problem["code"], "damaged");
-        assert!(problem["detail"].as_str().unwrap().contains(cause), "{problem}");
+        let detail = problem["detail"].as_str().unwrap();
+        assert!(detail.contains(cause) && detail.contains("mwa export --at 2"), "{problem}");
         assert_eq!(server.send(Method::GET, &w, None).await.1["code"], "damaged");
-        assert_eq!(server.write(&sound, "a", "plan", json!(cause)).await["status"], "applied");
+        assert_eq!(server.write(&sound, "a", "plan", json!(message)).await["status"], "applied");
 
+        let export = server.run(&["export", "--at", "2", "--world", &world]).await;
+        assert!(export.status.success(), "{export:?}");
         server.send(Method::DELETE, &w, None).await;
         assert_eq!(server.get("/v1/worlds").await["worlds"], json!([sound]));
+        let import = server.request(Method::POST, &format!("{w}/import")).body(export.stdout);
+        import.send().await.unwrap().error_for_status().unwrap();
+        assert_eq!(server.get(&format!("{w}/facts/plan")).await["fact"]["value"], "kept");
+        server.post(&format!("{w}/writes"), write).await;
+        server.send(Method::DELETE, &w, None).await;
     }
 }
 

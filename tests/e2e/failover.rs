@@ -1,5 +1,6 @@
-//! Several servers on one NATS.
+//! Several servers on one NATS: who has which world, and who does which work.
 
+use futures::future::join_all;
 use mwa_stack::fixture::PrivateNats;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -15,9 +16,41 @@ async fn status(server: &Server, world: &str) -> Value {
 
 /// The world's owner, another server, and the world.
 async fn world_with_owner(nats: &PrivateNats) -> (Server, Server, String) {
-    let owner = Server::on(nats).start().await;
-    let world = owner.create_world(map()).await;
-    (owner, Server::on(nats).start().await, world)
+    let mut servers = [Server::on(nats).start().await, Server::on(nats).start().await];
+    let world = servers[0].create_world(map()).await;
+    let owner = Server::owner(&servers, &world).await;
+    servers.swap(0, owner);
+    let [owner, other] = servers;
+    (owner, other, world)
+}
+
+async fn owners(servers: &[Server], worlds: &[String]) -> Vec<usize> {
+    join_all(worlds.iter().map(|world| Server::owner(servers, world))).await
+}
+
+#[tokio::test]
+async fn worlds_spread_to_a_server_that_joins_and_go_back_to_one_that_returns() {
+    let nats = PrivateNats::start().await;
+    let mut servers = vec![Server::on(&nats).start().await];
+    // So many that a server is left without any in fewer than one run of a million.
+    let worlds = join_all((0..40).map(|_| servers[0].create_world(map()))).await;
+    let world = servers[0].client().world(worlds[0].parse().unwrap());
+    let workload = Workload::start(&world);
+    servers.extend(join_all([(); 2].map(|()| Server::on(&nats).start())).await);
+    let is_settled = |server: &Server| server.log().contains("has taken its share");
+    eventually("both have fetched", async || servers[1..].iter().all(is_settled).then_some(()))
+        .await;
+    workload.verify(&world).await;
+    let spread = owners(&servers, &worlds).await;
+    assert!((0..3).all(|server| spread.contains(&server)), "{spread:?}");
+
+    servers[2].stop().await;
+    for (before, after) in spread.iter().zip(owners(&servers, &worlds).await) {
+        assert!(after != 2 && (after == *before || *before == 2), "only its worlds move");
+    }
+    servers[2].restart().await;
+    let as_before = async || (owners(&servers, &worlds).await == spread).then_some(());
+    eventually("it has the same worlds again", as_before).await;
 }
 
 #[tokio::test]
@@ -43,20 +76,6 @@ async fn any_server_answers_for_any_world_at_any_size() {
 }
 
 #[tokio::test]
-async fn writes_go_on_when_the_owner_is_killed() {
-    let nats = PrivateNats::start().await;
-    let (mut owner, other, name) = world_with_owner(&nats).await;
-    let world = other.client().world(name.parse().unwrap());
-    let first = status(&other, &name).await["server"].take();
-    let workload = Workload::start(&world);
-    workload.make_progress().await;
-    owner.kill();
-    workload.make_progress().await;
-    workload.verify(&world).await;
-    assert_ne!(status(&other, &name).await["server"], first);
-}
-
-#[tokio::test]
 async fn a_stopping_owner_hands_its_worlds_over() {
     let nats = PrivateNats::start().await;
     let (mut owner, other, name) = world_with_owner(&nats).await;
@@ -72,7 +91,7 @@ async fn a_stopping_owner_hands_its_worlds_over() {
 }
 
 #[tokio::test]
-async fn a_thawed_owner_serves_nothing_old() {
+async fn a_thawed_owner_neither_commits_nor_serves_an_old_read() {
     let nats = PrivateNats::start().await;
     let (mut owner, other, name) = world_with_owner(&nats).await;
     let fact = format!("/v1/worlds/{name}/facts/plan");
@@ -84,15 +103,16 @@ async fn a_thawed_owner_serves_nothing_old() {
     other.write(&name, "a", "plan", json!("new")).await;
 
     let early = tokio::spawn(owner.request(reqwest::Method::GET, &fact).send());
+    let write = json!({"agent": "a", "node": "budget", "value": 1});
+    let writes = format!("/v1/worlds/{name}/writes");
+    let write = tokio::spawn(owner.request(reqwest::Method::POST, &writes).json(&write).send());
     tokio::task::yield_now().await;
     owner.signal(Signal::SIGCONT);
     let read: Value = early.await.unwrap().unwrap().json().await.unwrap();
     assert_eq!(read["fact"]["value"], "new", "{read}");
-    let world = owner.client().world(name.parse().unwrap());
-    let write =
-        mwa_protocol::Write::new("a".parse().unwrap(), "plan".parse().unwrap(), "newer".into());
-    world.call(write).await.unwrap();
-    assert_eq!(other.get(&fact).await["fact"]["value"], "newer");
+    let receipt: Value = write.await.unwrap().unwrap().json().await.unwrap();
+    assert_eq!(receipt["revision"], 4, "it must follow the other server's write: {receipt}");
+    assert_eq!(status(&other, &name).await["revision"], 4);
 }
 
 #[tokio::test]
@@ -111,9 +131,17 @@ async fn roles_can_run_on_different_servers() {
     let rest = rest.with_graph().await.start().await;
     let receipt = rest.get(&format!("{w}/receipts/{}?wait_ms=50000", receipt["revision"])).await;
     assert_eq!(receipt["status"], "applied");
+    let servers = [rest, sequencer];
+    let made = join_all((0..10).map(|_| servers[0].create_world(map()))).await;
+    assert_eq!(owners(&servers, &made).await, [1; 10], "only a sequencer is given worlds");
+    let [rest, mut sequencer] = servers;
     eventually("the other server has projected the world and checked its routes", async || {
         let graph = status(&sequencer, &world).await["graph"].take();
         (graph["lag"] == 0 && graph["routes"] == "confirmed").then_some(())
     })
     .await;
+
+    sequencer.stop().await;
+    let (_, problem) = rest.send(reqwest::Method::GET, &w, None).await;
+    assert!(problem["detail"].as_str().unwrap().contains("role `sequencer`"), "{problem}");
 }

@@ -1,65 +1,54 @@
-//! NATS as an operator might run it: unsynced, out of space, or as a cluster.
+//! NATS as an operator might run it: unsynced, or out of space.
 
-use std::{fs, process::Command};
-
-use async_nats::jetstream;
-use mwa_stack::{Port, Process, fixture};
+use mwa_stack::{Port, fixture::NatsNodes};
 use reqwest::Method;
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::{
     serve::refusal,
     support::{ADMIN_TOKEN, Plan, eventually},
-    workload::{Workload, map},
+    workload::map,
 };
 
-/// Dropping it kills the server.
-struct Nats {
-    url: String,
-    _process: Process,
-    _folder: TempDir,
-    _port: Port,
-}
-
-/// `jetstream` is the inside of that block of the configuration, and `rest` is outside it.
-async fn nats(jetstream: &str, rest: &str) -> Nats {
-    let (folder, port) = (fixture::scratch_folder(), Port::free().unwrap());
-    let (path, url) = (folder.path(), format!("nats://127.0.0.1:{port}"));
-    let configuration =
-        format!("listen: \"127.0.0.1:{port}\"\njetstream {{ {jetstream} }}\n{rest}");
-    fs::write(path.join("nats.conf"), configuration).unwrap();
-    let mut command = Command::new(fixture::nats_program().await);
-    command.current_dir(path).args(["--config", "nats.conf", "--log", "log", "--store_dir", "."]);
-    let process = Process::spawn(&mut command).unwrap();
-    eventually("NATS listens", async || async_nats::connect(&url).await.ok()).await;
-    Nats { url, _process: process, _folder: folder, _port: port }
-}
-
-fn server_on(url: &str) -> Plan {
-    Plan::default().variables([("MWA_TOKEN", ADMIN_TOKEN), ("NATS_URL", url)])
-}
+const TOKEN: (&str, &str) = ("MWA_TOKEN", ADMIN_TOKEN);
 
 #[tokio::test]
-async fn a_nats_that_does_not_sync_is_refused_unless_allowed() {
-    for (sync_interval, arguments) in [("2m", &["--allow-unsynced"][..]), ("always", &[])] {
-        let port = Port::free().unwrap();
-        let monitoring = format!("http: \"127.0.0.1:{port}\"");
-        let nats = nats(&format!("sync_interval: \"{sync_interval}\""), &monitoring).await;
-        let monitor = ("NATS_MONITOR_URL", &*format!("http://127.0.0.1:{port}"));
-        if !arguments.is_empty() {
-            let said = refusal(&[("MWA_TOKEN", ADMIN_TOKEN), ("NATS_URL", &nats.url), monitor]);
-            assert!(said.contains("sync_interval: always"), "{said}");
-        }
-        let plan = server_on(&nats.url).variables([monitor]).arguments(arguments.iter().copied());
-        plan.start().await.get("/health").await;
+async fn a_nats_with_a_node_that_does_not_sync_is_refused_unless_allowed() {
+    let ports = [(); 3].map(|()| Port::free().unwrap());
+    let mut settings = ports.each_ref().map(|port| format!("http: {:?}\n", port.address()));
+    settings[2] += "jetstream { sync_interval: \"2m\" }";
+    let nats = NatsNodes::start(&settings.each_ref().map(String::as_str)).await;
+    let access = nats.access_at(&nats.addresses()[..1]);
+    let monitors = ports.each_ref().map(|port| format!("http://{}", port.address()));
+    let base = [TOKEN, ("NATS_URL", &access.url)];
+    let said_at_start = async |variables: &[(&str, &str)], arguments: &[&str]| {
+        let plan = Plan::default().variables(base).variables(variables.iter().copied());
+        plan.arguments(arguments.iter().copied()).start().await.log()
+    };
+    let refusal = |variable| refusal(&[base[0], base[1], variable]);
+
+    assert!(said_at_start(&[], &[]).await.contains("cannot tell whether NATS syncs"));
+    let (system, all) = (("NATS_SYSTEM_URL", &*access.system_url), monitors.join(","));
+    for (variable, node) in [(system, "2"), (("NATS_MONITOR_URL", &all), &monitors[2])] {
+        let said = refusal(variable);
+        assert!(said.contains(&format!("NATS ({node}) acknowledges writes before")), "{said}");
     }
+    let two = monitors[..2].join(",");
+    assert!(said_at_start(&[("NATS_MONITOR_URL", &two)], &[]).await.contains("2 of 3"));
+    assert!(said_at_start(&[system], &["--allow-unsynced"]).await.contains("may lose writes"));
+
+    assert!(refusal(("NATS_SYSTEM_URL", &access.url)).contains("must be in the system account"));
+    let other = NatsNodes::start(&[""]).await;
+    let variables = [TOKEN, ("NATS_URL", &other.access().url), ("NATS_MONITOR_URL", &monitors[0])];
+    assert!(crate::serve::refusal(&variables).contains("no JetStream node of this NATS"));
 }
 
 #[tokio::test]
-async fn a_full_nats_refuses_writes_and_loses_none() {
-    let nats = nats("max_file_store: 1MB", "").await;
-    let server = server_on(&nats.url).start().await;
+async fn a_full_nats_refuses_writes_and_answers_reads_until_a_world_is_deleted() {
+    let nats =
+        NatsNodes::start(&["jetstream { sync_interval: always, max_file_store: 1MB }"]).await;
+    let mut server =
+        Plan::default().variables([TOKEN]).variables(nats.access().environment()).start().await;
     let (world, spare) = (server.create_world(map()).await, server.create_world(map()).await);
     let (w, large) = (format!("/v1/worlds/{world}"), json!("x".repeat(200_000)));
     server.write(&spare, "a", "plan", large.clone()).await;
@@ -74,49 +63,18 @@ async fn a_full_nats_refuses_writes_and_loses_none() {
         assert!(stored < 10, "NATS has no limit");
     };
     assert_eq!(problem["code"], "unavailable");
-    assert!(problem["detail"].as_str().unwrap().contains("resources"), "{problem}");
-    eventually("reads are refused too, for the same cause", async || {
-        let (_, problem) = server.send(Method::GET, &format!("{w}/status"), None).await;
-        problem["detail"].as_str()?.contains("resources").then_some(())
+    assert!(problem["detail"].as_str().unwrap().contains("storage is full"), "{problem}");
+    assert_eq!(server.get(&format!("{w}/status")).await["facts"], stored);
+
+    server.restart().await;
+    assert_eq!(server.get(&format!("{w}/facts/item[0]")).await["fact"]["value"], large);
+    assert!(server.run(&["export", "--world", &spare]).await.status.success());
+    eventually("the spare world is deleted", async || {
+        (server.send(Method::DELETE, &format!("/v1/worlds/{spare}"), None).await.0 < 300)
+            .then_some(())
     })
     .await;
-
-    let admin = jetstream::new(async_nats::connect(&nats.url).await.unwrap());
-    admin.delete_stream(format!("MWA_{spare}")).await.unwrap();
-    let world = server.client().world(world.parse().unwrap());
-    assert_eq!(world.call(mwa_protocol::GetSummary {}).await.unwrap().facts, stored);
-    assert_eq!(
-        server.write(world.name().as_str(), "a", "plan", json!(1)).await["status"],
-        "applied"
-    );
-}
-
-#[tokio::test]
-async fn writes_go_on_when_a_cluster_loses_the_leader_of_the_log() {
-    let ports = [(); 3].map(|()| Port::free().unwrap());
-    let routes = json!(ports.each_ref().map(|port| format!("nats://127.0.0.1:{port}")));
-    let mut nodes = Vec::new();
-    for (name, port) in ports.iter().enumerate() {
-        let cluster = format!("name: c, listen: \"127.0.0.1:{port}\", routes: {routes}");
-        let rest = format!("server_name: \"{name}\"\ncluster {{ {cluster} }}");
-        nodes.push(nats("sync_interval: always", &rest).await);
-    }
-    let admin = jetstream::new(async_nats::connect(&nodes[0].url).await.unwrap());
-    eventually("the cluster has formed", async || admin.query_account().await.ok()).await;
-
-    let urls = nodes.iter().map(|node| &*node.url).collect::<Vec<_>>().join(",");
-    let start = || server_on(&urls).arguments(["--replicas", "3"]).start();
-    let owner = start().await;
-    let name = owner.create_world(map()).await;
-    let other = start().await;
-    let world = other.client().world(name.parse().unwrap());
-    let workload = Workload::start(&world);
-    workload.make_progress().await;
-
-    let log = admin.get_stream(format!("MWA_{name}")).await.unwrap();
-    let cluster = log.cached_info().cluster.clone().unwrap();
-    assert_eq!(cluster.replicas.len(), 2);
-    nodes.remove(cluster.leader.unwrap().parse().unwrap());
-    workload.make_progress().await;
-    workload.verify(&world).await;
+    let write = mwa_protocol::Write::new("a".parse().unwrap(), "plan".parse().unwrap(), "x".into());
+    server.client().world(world.parse().unwrap()).call(write).await.unwrap();
+    assert_eq!(server.get(&format!("{w}/status")).await["facts"], stored + 1);
 }

@@ -38,8 +38,9 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
 }
 
 /// The `mwa` binary with none of the developer's settings, and `home` as its home and folder.
+/// `MWA_BIN` names another build to test, such as a release.
 pub fn mwa(home: &TempDir) -> Command {
-    let mut command = Command::new(MWA);
+    let mut command = Command::new(std::env::var_os("MWA_BIN").unwrap_or(MWA.into()));
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.env("HOME", home.path()).current_dir(home.path()).stdin(Stdio::null());
     command
@@ -132,6 +133,13 @@ impl Server {
     /// Variables for its next start.
     pub fn set<'a>(&mut self, all: impl IntoIterator<Item = (&'a str, &'a str)>) {
         self.plan = std::mem::take(&mut self.plan).variables(all);
+    }
+
+    /// Which of `servers` has the world. A server logs its name at each start.
+    pub async fn owner(servers: &[Self], world: &str) -> usize {
+        let status = servers[0].client().get::<Value>(&format!("/v1/worlds/{world}/status")).await;
+        let started = format!("this server is {}", status.unwrap()["server"].as_str().unwrap());
+        servers.iter().position(|server| server.log().contains(&started)).expect("one of them")
     }
 
     /// As `kill -9`.
