@@ -5,7 +5,6 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use async_nats::jetstream::{self, kv};
 use mwa_protocol::{Advise, Case, Confidence, Problem, WorldName};
 use mwa_runtime::{Adviser, Runtime};
 use tokio::{sync::SetOnce, task::JoinSet};
@@ -16,7 +15,7 @@ use crate::{
     budget::{self, SharedBudget},
     burst::Bursts,
     model::ModelArbiter,
-    plugin::{Offer, Plugins, unreachable},
+    plugin::{Offer, Plugins},
     webhook::{self, Webhook},
 };
 
@@ -55,12 +54,12 @@ impl Arbiter {
         let (arbiter, signs) = (self.clone(), Plugins::signs(runtime.nats()).await?);
         tasks.spawn(async move { arbiter.plugins.follow(signs).await });
         if let Some(budget) = &self.budget {
-            budget.keep_in(bucket(runtime, budget::BUCKET, Duration::ZERO).await?);
+            budget.keep_in(runtime.bucket(budget::BUCKET, Duration::ZERO).await?);
         }
         if let Some(url) = self.webhook.clone() {
             let unusable = |error| Problem::invalid(format!("the webhook is unusable: {error}"));
             let http = mwa_llm::http_client(&url).map_err(unusable)?;
-            let announced = bucket(runtime, webhook::BUCKET, webhook::MEMORY).await?;
+            let announced = runtime.bucket(webhook::BUCKET, webhook::MEMORY).await?;
             let (runtime, since) = (runtime.clone(), self.made);
             tasks.spawn(Webhook { url, http, runtime, announced, since }.run());
         }
@@ -103,15 +102,4 @@ pub(crate) fn abstention(case: &Case, reason: String) -> Advise {
         plugin: false,
         consulted: Vec::new(),
     }
-}
-
-/// With a `max_age` of zero, entries are kept for ever.
-async fn bucket(runtime: &Runtime, name: &str, max_age: Duration) -> Result<kv::Store, Problem> {
-    let jetstream = jetstream::new(runtime.nats().clone());
-    if let Ok(store) = jetstream.get_key_value(name).await {
-        return Ok(store);
-    }
-    let (bucket, num_replicas) = (name.to_owned(), runtime.replicas());
-    let config = kv::Config { bucket, max_age, num_replicas, ..kv::Config::default() };
-    jetstream.create_key_value(config).await.map_err(unreachable)
 }

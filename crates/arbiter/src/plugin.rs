@@ -27,7 +27,7 @@ fn subject(topic: &str, world: impl std::fmt::Display) -> String {
     format!("mwa_internal.plugin.{topic}.{world}")
 }
 
-pub fn unreachable(cause: impl std::fmt::Display) -> Problem {
+fn unreachable(cause: impl std::fmt::Display) -> Problem {
     Problem::new(Code::Unavailable, format!("NATS cannot be used: {cause}"))
 }
 

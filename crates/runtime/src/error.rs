@@ -36,7 +36,7 @@ pub enum Error {
 /// A failed handshake comes as any of several kinds of error, so its words are all there is.
 fn tls_advice(cause: &async_nats::ConnectError) -> &'static str {
     match cause.to_string().to_lowercase() {
-        words if words.contains("certificate") || words.contains("tls") => {
+        words if ["certificate", "tls", "alert"].iter().any(|word| words.contains(word)) => {
             "; NATS_CA names the authority to trust, and NATS_CERT and NATS_KEY this client's \
              certificate, if NATS asks for one"
         }

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::{Client, ConnectOptions, jetstream};
+use async_nats::{
+    Client, ConnectOptions,
+    jetstream::{self, kv},
+};
 use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, stream::BoxStream};
 use mwa_graph::Graph;
@@ -20,14 +23,14 @@ use crate::{
     call::{Ask, Outcome},
     cluster::{self, Cluster},
     connection::{self, Connector},
-    error::damaged,
+    error::{damaged, nats_failed},
     front,
     guard::blocking,
     index::{Folder, Index},
     log::Logs,
     projector::{self, Projector},
-    telemetry::{self, RequestSpan, Trace},
     salvage,
+    telemetry::{self, RequestSpan, Trace},
     worlds::{self, Worlds},
 };
 
@@ -241,9 +244,19 @@ impl Runtime {
         self.shared.projector.graph.as_ref()
     }
 
-    /// How many copies a new stream or bucket should have.
-    pub fn replicas(&self) -> usize {
-        self.shared.replicas
+    /// Opens or makes a key-value bucket, with as many copies as a log has. With a `max_age` of
+    /// zero, entries are kept for ever.
+    pub async fn bucket(&self, name: &str, max_age: Duration) -> Result<kv::Store, Problem> {
+        let jetstream = jetstream::new(self.shared.nats.clone());
+        let open = || async {
+            if let Ok(store) = jetstream.get_key_value(name).await {
+                return Ok(store);
+            }
+            let (bucket, num_replicas) = (name.to_owned(), self.shared.replicas);
+            let config = kv::Config { bucket, max_age, num_replicas, ..kv::Config::default() };
+            jetstream.create_key_value(config).await.map_err(nats_failed)
+        };
+        open.retry(START_TRIES).await
     }
 
     /// Finishes what is queued, ends all waits, saves snapshots and frees the worlds for others.

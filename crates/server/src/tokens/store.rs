@@ -5,7 +5,8 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use async_nats::jetstream::kv::{self, UpdateErrorKind};
-use async_nats::jetstream::{self, stream::RawMessageErrorKind};
+use async_nats::jetstream::stream::RawMessageErrorKind;
+use backon::{ConstantBuilder, Retryable};
 use mwa_protocol::{Code, IssueToken, Problem, Time, TokenView, WorldName, limits::TOKENS};
 use mwa_runtime::Runtime;
 use parking_lot::RwLock;
@@ -40,18 +41,11 @@ pub(crate) struct TokenStore {
 
 impl TokenStore {
     pub(crate) async fn open(runtime: &Runtime) -> Result<Self, Problem> {
-        let context = jetstream::new(runtime.nats().clone());
-        let bucket = match context.get_key_value(BUCKET).await {
-            Ok(bucket) => bucket,
-            Err(_) => {
-                let (bucket, num_replicas) = (BUCKET.to_owned(), runtime.replicas());
-                let config = kv::Config { bucket, num_replicas, history: 1, ..Default::default() };
-                context.create_key_value(config).await.map_err(unavailable)?
-            }
-        };
+        let bucket = runtime.bucket(BUCKET, Duration::ZERO).await?;
         let (records, sequence, revocation) = Default::default();
         let store = Self { bucket, records, sequence, revocation };
-        store.refresh().await?;
+        // A bucket that another server has only just made may have no leader yet.
+        (|| store.refresh()).retry(ConstantBuilder::new()).await?;
         Ok(store)
     }
 
