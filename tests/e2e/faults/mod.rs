@@ -112,9 +112,9 @@ async fn writes_resume_when_the_owner_or_the_leader_of_the_log_is_killed_or_froz
     assert!(tally.reads > 0 && tally.failed_attempts > 0, "too little happened: {tally:?}");
 }
 
-/// With the test above, these harm every part and use every harm.
-const SHORT_FORM: [Fault; 7] = [
-    Fault::Neo4j(Kill),
+/// With the test above, these harm every part and use every harm. Neo4j is slow to start again,
+/// and is killed in `projection`.
+const SHORT_FORM: [Fault; 6] = [
     Fault::Owner(Cut(Silent)),
     Fault::Neo4j(Cut(Severed)),
     Fault::LeaseLeader(Cut(Silent)),
@@ -123,7 +123,7 @@ const SHORT_FORM: [Fault; 7] = [
     Fault::Owner(Stop),
 ];
 
-/// Deals from shuffled decks, each with every fault. A killed Neo4j is slow to start, so it is rare.
+/// Deals from shuffled decks, each with every fault.
 fn long_form(count: usize, random: &mut ChaCha8Rng) -> Vec<Fault> {
     let mut deck =
         vec![Fault::FullStorage, Fault::Owner(Stop), Fault::Owner(Kill), Fault::Owner(Freeze)];
