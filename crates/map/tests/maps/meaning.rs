@@ -123,8 +123,8 @@ proptest! {
 
     #[test]
     fn an_integer_keeps_its_digits_or_is_refused(
-        number in prop_oneof![any::<i128>(), (any::<i8>(), 62..66).prop_map(|(near, bits)| {
-            i128::from(near.signum()) * (1 << bits) + i128::from(near % 3)
+        number in prop_oneof![any::<i128>(), (any::<i8>(), 62..66_u32).prop_map(|(near, bits)| {
+            i128::from(near.signum()) * (1_i128 << bits) + i128::from(near % 3)
         })],
         text in r#"[0-9"\\u\-]{0,30}"#,
     ) {
