@@ -106,6 +106,7 @@ def test_code_team_runs_only_the_tools_that_an_edit_needs(node_project, environm
     run("npm", "run", "prestart", cwd=node_project)
     shutil.copy(ROOT / "pytest.ini", node_project)  # As in the checkout, where users run it.
     log = node_project / "log"
+    environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     environment["PATH"] = f"{node_project}/node_modules/.bin:{environment['PATH']}"
 
     def after_edit(file, old, new):

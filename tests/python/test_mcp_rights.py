@@ -15,6 +15,8 @@ INITIALIZE = {
 class Session:
     """Plain requests to `/mcp`, with no stream left open."""
 
+    http = httpx2.Client(trust_env=False, timeout=60)
+
     def __init__(self, server, token, query="", **headers):
         self.url = f"{server.url}/mcp?{query}"
         self.headers = {
@@ -28,7 +30,7 @@ class Session:
     def send(self, method, params, **headers):
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         headers = {**self.headers, **headers}
-        return httpx2.post(self.url, json=body, headers=headers, trust_env=False, timeout=60)
+        return self.http.post(self.url, json=body, headers=headers)
 
     def claim(self, **headers):
         call = {"name": "mwa_claim", "arguments": {"nodes": ["file[a]"]}}
@@ -108,7 +110,7 @@ def test_sessions_are_bounded_for_each_token(server):
     sessions = [Session(server, issued["token"]) for _ in range(129)]
     assert [session.opening.status_code for session in sessions] == [200] * 128 + [429]
     assert Session(server, world.issue(agent="other")["token"]).opening.status_code == 200
-    httpx2.delete(sessions[0].url, headers=sessions[0].headers, trust_env=False)
+    Session.http.delete(sessions[0].url, headers=sessions[0].headers)
     until(lambda: Session(server, issued["token"]).opening.status_code == 200)
 
 
