@@ -15,15 +15,15 @@ import pytest
 ROOT = Path(__file__).parents[2]
 MWA = os.environ.get("MWA_BIN", str(ROOT / "target/debug/mwa"))
 DEADLINE_S = 60
-MADE_ONCE = ("graph_server", "node_project", "host_packages")
-"""Fixtures that are dear, or that write to the checkout."""
+MADE_ONCE = ("graph_server", "node_project", "host_packages", "browser")
+"""Fixtures that are dear or write to the checkout. A test goes with the first that it uses."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Under xdist, sends all tests that use one of those fixtures to the same worker."""
     for item in items:
-        for name in set(MADE_ONCE).intersection(item.fixturenames):
+        if name := next((name for name in MADE_ONCE if name in item.fixturenames), None):
             item.add_marker(pytest.mark.xdist_group(name))
 
 

@@ -4,6 +4,7 @@ import shutil
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import pytest
+import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 from servers import DEADLINE_S
 
@@ -11,20 +12,28 @@ from mwa import WorldAgent
 
 MARKUP = "<img src=x onerror=document.title='hit'>"
 expect.set_options(timeout=DEADLINE_S * 1000)
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
-@pytest.fixture
-async def page():
-    """A page that may reach only this machine, and must end without a script error."""
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(viewport={"width": 1440, "height": 860})
-        faults = []
-        page.on("pageerror", faults.append)
-        page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
-        yield page
+        yield browser
         await browser.close()
-        assert faults == []
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser):
+    """A page with storage of its own. It may reach only this machine, and have no script error."""
+    page = await browser.new_page(viewport={"width": 1440, "height": 860})
+    page.set_default_timeout(DEADLINE_S * 1000)
+    faults = []
+    page.on("pageerror", faults.append)
+    page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
+    yield page
+    await page.close()
+    assert faults == []
 
 
 def write(server, world, agent, node, value, **more):
