@@ -7,5 +7,4 @@ mod histories;
 mod position;
 mod routes;
 mod shape;
-mod speed;
 mod support;

@@ -5,8 +5,8 @@ use itertools::Itertools;
 use mwa_crew::{Crew, Run};
 use serde_json::json;
 
-use super::scratch::unless_interrupted;
 use crate::{commands::crew, exit::Exit, options::Shared, output};
+use mwa_bench::unless_interrupted;
 
 const TARGET: f64 = 1.2;
 /// What a member takes by itself. An attempt's own time would count some overhead as work.

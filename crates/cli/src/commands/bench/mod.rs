@@ -1,11 +1,9 @@
-//! `mwa bench`: measurements, a file for each.
+//! `mwa bench`: measurements of the server, and of what agents gain by it.
 
 mod arbiter;
 mod crew;
 mod runs;
-mod scale;
-mod scratch;
-mod writes;
+mod server;
 
 use crate::{exit::Exit, options::Shared};
 
@@ -13,17 +11,26 @@ use crate::{exit::Exit, options::Shared};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    command: Command,
+    subject: Subject,
+}
+
+#[derive(clap::Subcommand)]
+enum Subject {
+    #[command(flatten)]
+    Server(server::Measure),
+    #[command(flatten)]
+    Agents(Command),
 }
 
 super::commands! {
-    Writes => writes,
-    Scale => scale,
     Runs => runs,
     Arbiter => arbiter,
     Crew => crew,
 }
 
 pub async fn run(args: Args, shared: &Shared) -> anyhow::Result<Exit> {
-    args.command.run(shared).await
+    match args.subject {
+        Subject::Server(measure) => measure.run(shared).await,
+        Subject::Agents(command) => command.run(shared).await,
+    }
 }

@@ -15,8 +15,8 @@ use self::{
     shape::Shape,
     trial::{Trial, Values, Waking},
 };
-use super::scratch::unless_interrupted;
 use crate::{exit::Exit, options::Shared, output};
+use mwa_bench::unless_interrupted;
 
 /// Count agent runs for MWA, for waking direct dependants, and for waking everyone
 ///

@@ -1,0 +1,23 @@
+//! Measures a server's speed and memory through its public interfaces.
+//!
+//! Each measure compares two things in turns within one run, so that whatever else the machine
+//! does slows both alike. Each also checks its results, and fails on a wrong one.
+
+pub mod load;
+mod notices;
+mod projection;
+mod report;
+mod rig;
+mod scratch;
+mod size;
+mod upkeep;
+mod writes;
+
+pub use notices::{Channel, notices};
+pub use projection::{catch_up, projection};
+pub use report::{Comparison, Side, Unit};
+pub use rig::Rig;
+pub use scratch::{Scratch, Stack, unless_interrupted};
+pub use size::{agents, facts, history};
+pub use upkeep::{idle_worlds, restart};
+pub use writes::{watched_rate, writes};

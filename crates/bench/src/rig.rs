@@ -1,0 +1,87 @@
+//! A NATS and an `mwa serve` of a benchmark's own, without Neo4j, in a temporary folder.
+
+use std::{
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+use mwa_client::Client;
+use mwa_stack::{
+    Process,
+    fixture::{self, PrivateNats},
+};
+use rand::distr::{Alphanumeric, SampleString};
+use serde::Deserialize;
+use sysinfo::{Pid, ProcessesToUpdate, System};
+use tempfile::TempDir;
+
+use crate::Stack;
+
+/// Dropping it ends both servers and removes their data.
+pub struct Rig {
+    pub stack: Stack,
+    server: Option<Process>,
+    program: PathBuf,
+    nats: PrivateNats,
+    folder: TempDir,
+}
+
+impl Rig {
+    /// `program` is the `mwa` binary.
+    pub async fn start(program: &Path) -> Result<Self> {
+        let (nats, folder) = (PrivateNats::try_start().await?, fixture::scratch_folder());
+        let (server, client) = serve(program, &nats, folder.path()).await?;
+        let (writer, listener) =
+            tokio::join!(fixture::connect(&nats.url), fixture::connect(&nats.url));
+        let stack = Stack { client, nats: writer, listener };
+        Ok(Self { stack, server: Some(server), program: program.to_owned(), nats, folder })
+    }
+
+    /// As `kill -9`.
+    pub(crate) fn kill(&mut self) {
+        self.server = None;
+    }
+
+    pub(crate) async fn revive(&mut self) -> Result<()> {
+        let (server, client) = serve(&self.program, &self.nats, self.folder.path()).await?;
+        (self.server, self.stack.client) = (Some(server), client);
+        Ok(())
+    }
+
+    pub(crate) fn resident_mb(&self) -> Result<f64> {
+        Ok(self.inspect(sysinfo::Process::memory)? as f64 / 1e6)
+    }
+
+    pub fn processor_ms(&self) -> Result<u64> {
+        self.inspect(sysinfo::Process::accumulated_cpu_time)
+    }
+
+    fn inspect(&self, read: fn(&sysinfo::Process) -> u64) -> Result<u64> {
+        let pid = Pid::from_u32(self.server.as_ref().context("the server is not running")?.id());
+        let mut system = System::new()?;
+        system.refresh_processes(ProcessesToUpdate::Some(&[pid]), true);
+        system.process(pid).map(read).context("the server has ended")
+    }
+}
+
+async fn serve(program: &Path, nats: &PrivateNats, folder: &Path) -> Result<(Process, Client)> {
+    #[derive(Deserialize)]
+    struct Ready {
+        url: String,
+    }
+    let token = Alphanumeric.sample_string(&mut rand::rng(), 32);
+    let (output, writer) = io::pipe()?;
+    let mut command = Command::new(program);
+    command.args(["serve", "--json", "--port", "0"]).current_dir(folder).stdout(writer);
+    // The user's own settings would give it their graph or their model.
+    command.env_clear().envs(nats.environment()).env("MWA_DATA", folder);
+    command.env("MWA_TOKEN", &token).env("MWA_LOG", "error");
+    let server = Process::spawn(&mut command).context("cannot start mwa")?;
+    drop(command);
+    let line = tokio::task::spawn_blocking(|| BufReader::new(output).lines().next()).await?;
+    let line = line.context("the server ended before it was ready")??;
+    let Ready { url } = serde_json::from_str(&line).with_context(|| format!("mwa said {line}"))?;
+    Ok((server, Client::new(&url, &token)?))
+}
