@@ -122,6 +122,33 @@ async fn a_damaged_or_missing_index_is_rebuilt_from_the_log() {
 }
 
 #[tokio::test]
+async fn a_history_that_was_stored_in_bulk_outlasts_a_kill_and_a_flipped_byte() {
+    let mut server = Server::start().await;
+    let world = server.create_world(map()).await;
+    let value = |revision: u64| json!(format!("{revision:02}").repeat(50_000));
+    for revision in 2..60 {
+        server.write(&world, "a", "plan", value(revision)).await;
+    }
+    let check = async |server: &Server| {
+        for at in 2..60 {
+            let read = server.get(&format!("/v1/worlds/{world}/facts/plan?at={at}")).await;
+            assert!(read["fact"]["value"] == value(at), "revision {at} reads wrongly");
+        }
+    };
+    server.restart().await;
+    check(&server).await;
+    server.stop().await;
+    let mut large_rows = files_under(&server.data());
+    large_rows.retain(|file| file.parent().unwrap().ends_with("blobs"));
+    assert!(!large_rows.is_empty());
+    large_rows.iter().for_each(|file| flip_a_byte(file));
+    server.restart().await;
+    check(&server).await;
+    assert!(server.log().contains("rebuilding the index"));
+}
+
+#[tokio::test]
+
 async fn a_foreign_damaged_or_newer_message_stops_only_its_world_which_can_be_saved() {
     let server = Server::start().await;
     let nats = jetstream::new(fixture::connect(&server.nats().url).await);

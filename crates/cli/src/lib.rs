@@ -45,7 +45,14 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command, shared: &Shared) -> anyhow::Result<Exit> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        // One core is left to NATS and the index. On two cores that is faster than using both,
+        // because a write then stays in one core's cache.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        builder.worker_threads(cores.max(2) - 1);
+    }
+    let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(command.run(shared));
     // A thread that waits for standard input would keep a plain drop waiting too.
     runtime.shutdown_timeout(std::time::Duration::from_secs(2));

@@ -185,7 +185,8 @@ pub fn confirm(question: &str) -> Result<bool> {
 
 /// Prints indented JSON. Cleaning leaves its meaning as it was.
 pub fn json(value: &impl Serialize) -> Result<()> {
-    text(serde_json::to_string_pretty(value)?)
+    // By way of a tree, or the values inside would stay on one line.
+    text(format_args!("{:#}", serde_json::to_value(value)?))
 }
 
 /// Prints JSON on one line, for streams.

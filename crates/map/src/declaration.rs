@@ -45,7 +45,7 @@ impl Declaration {
 
     /// Checks a value against the node's schema. The error names the place and the cause.
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        self.schema.as_ref().map_or(Ok(()), |schema| schema.check(value))
+        self.schema.as_ref().map_or(Ok(()), |schema| schema.check(&value.to_json()))
     }
 
     /// Whether `writers` admits the agent. It always admits `user`.

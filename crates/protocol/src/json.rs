@@ -1,8 +1,15 @@
-//! Reads JSON that a client sent.
+//! Reads JSON that a client sent, and writes MWA's own.
 
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Code, Problem, limits};
+
+/// Compact JSON of one of MWA's own types, in a buffer that an ordinary message does not outgrow.
+pub fn to_json(plain: &impl Serialize) -> Vec<u8> {
+    let mut json = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut json, plain).expect("it is plain data");
+    json
+}
 
 /// Parses a request, naming the field and place of any mistake.
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
@@ -60,10 +67,7 @@ impl<'a> Survey<'a> {
             at += 1;
             match byte {
                 b'"' => {
-                    while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != b'"') {
-                        at += if byte == b'\\' { 2 } else { 1 };
-                    }
-                    at += 1;
+                    at = end_of_string(bytes, at);
                 }
                 b'-' | b'0'..=b'9' => {
                     let in_number = |byte: &&u8| b"0123456789.eE+-".contains(byte);
@@ -89,6 +93,18 @@ impl<'a> Survey<'a> {
              send it as a string"
         )))
     }
+}
+
+/// The place after the quote that closes the string in which `at` lies.
+fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(skipped) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        at += skipped + 1;
+        if bytes[at - 1] == b'"' {
+            return at;
+        }
+        at += 1;
+    }
+    bytes.len()
 }
 
 fn oversized_integer(number: &[u8]) -> Option<&str> {

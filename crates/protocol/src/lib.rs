@@ -30,7 +30,7 @@ pub use command::*;
 pub use confidence::Confidence;
 pub use conflict::*;
 pub use graph::*;
-pub use json::{check_json, parse_json, parse_json_within};
+pub use json::{check_json, parse_json, parse_json_within, to_json};
 pub use name::{AgentName, NodeName, WorldName};
 pub use notice::*;
 pub use operation::{Access, Answer, Operation, Request};

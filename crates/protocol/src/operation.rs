@@ -29,9 +29,8 @@ macro_rules! operations {
             /// The JSON that a client gets.
             pub fn body(&self) -> Vec<u8> {
                 match self {
-                    $(Self::$answer(answer) => serde_json::to_vec(answer),)+
+                    $(Self::$answer(answer) => crate::to_json(answer),)+
                 }
-                .expect("answers are plain data")
             }
         }
 

@@ -21,5 +21,5 @@ pub fn call(world: &WorldName, agent: &AgentName) -> String {
 }
 
 pub fn notify(world: &WorldName, agent: &AgentName) -> String {
-    format!("mwa.{world}.notify.{agent}")
+    ["mwa.", world.as_str(), ".notify.", agent.as_str()].concat()
 }

@@ -76,12 +76,18 @@ impl fmt::Debug for Time {
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text())
+        match serializer.is_human_readable() {
+            true => serializer.serialize_str(&self.text()),
+            false => serializer.serialize_i64(self.0),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        SmolStr::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+        match deserializer.is_human_readable() {
+            true => SmolStr::deserialize(deserializer)?.parse().map_err(D::Error::custom),
+            false => i64::deserialize(deserializer).map(Self),
+        }
     }
 }

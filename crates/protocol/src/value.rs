@@ -1,20 +1,34 @@
 //! Values, and the digests by which they are compared.
 
-use std::{fmt, io, ops::Deref, sync::Arc};
+use std::{
+    fmt,
+    ops::Deref,
+    sync::{Arc, LazyLock, OnceLock},
+};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use serde_json::Value as Json;
+use serde_json::{
+    Value as Json,
+    value::{RawValue, to_raw_value},
+};
 use utoipa::{PartialSchema, ToSchema, openapi};
 use xxhash_rust::xxh3::xxh3_128;
 
+/// Text that is nested deeper than this might not be read back.
+const READABLE_DEPTH: usize = 100;
+
 /// Any JSON, cheap to clone. Key order and `1` against `1.0` make no difference to equality.
+///
+/// It is kept as text, since a tree can take a hundred times the memory and most values are only
+/// compared and passed on. The first look inside, by [`json`](Self::json) or by dereferencing,
+/// builds the tree and keeps it.
 #[derive(Clone)]
 pub struct Value(Arc<Measured>);
 
 struct Measured {
-    json: Json,
+    text: Box<RawValue>,
+    tree: OnceLock<Box<Json>>,
     digest: Digest,
-    bytes: usize,
     depth: usize,
 }
 
@@ -47,7 +61,7 @@ impl Value {
 
     /// Its size as compact JSON.
     pub fn bytes(&self) -> usize {
-        self.0.bytes
+        self.0.text.get().len()
     }
 
     /// How many lists and objects lie inside one another.
@@ -56,7 +70,15 @@ impl Value {
     }
 
     pub fn json(&self) -> &Json {
-        &self.0.json
+        self.0.tree.get_or_init(|| Box::new(self.to_json()))
+    }
+
+    /// The tree, without keeping it.
+    pub fn to_json(&self) -> Json {
+        match self.0.tree.get() {
+            Some(tree) => Json::clone(tree),
+            None => serde_json::from_str(self.0.text.get()).expect("a value's text is JSON"),
+        }
     }
 }
 
@@ -102,26 +124,13 @@ fn canonical(json: &Json, out: &mut Vec<u8>) -> usize {
     0
 }
 
-struct Counter(usize);
-
-impl io::Write for Counter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 += bytes.len();
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 impl From<Json> for Value {
     fn from(json: Json) -> Self {
-        let mut counter = Counter(0);
-        serde_json::to_writer(&mut counter, &json).expect("counting cannot fail");
-        let mut form = Vec::with_capacity(counter.0 + 32);
+        let text = to_raw_value(&json).expect("JSON can be written");
+        let mut form = Vec::with_capacity(text.get().len() + 32);
         let depth = canonical(&json, &mut form);
-        Self(Arc::new(Measured { digest: Digest::of(&form), bytes: counter.0, depth, json }))
+        let tree = if depth > READABLE_DEPTH { Box::new(json).into() } else { OnceLock::new() };
+        Self(Arc::new(Measured { text, tree, digest: Digest::of(&form), depth }))
     }
 }
 
@@ -133,7 +142,8 @@ impl From<&str> for Value {
 
 impl Default for Value {
     fn default() -> Self {
-        Json::Null.into()
+        static NULL: LazyLock<Value> = LazyLock::new(|| Json::Null.into());
+        NULL.clone()
     }
 }
 
@@ -155,19 +165,23 @@ impl Eq for Value {}
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self.json(), f)
+        if f.alternate() {
+            fmt::Display::fmt(&self.to_json(), f)
+        } else {
+            f.write_str(self.0.text.get())
+        }
     }
 }
 
 impl fmt::Debug for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.json())
+        write!(f, "{self}")
     }
 }
 
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.json().serialize(serializer)
+        self.0.text.serialize(serializer)
     }
 }
 
@@ -188,12 +202,18 @@ impl ToSchema for Value {}
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{:x}", self.0))
+        match serializer.is_human_readable() {
+            true => serializer.collect_str(&format_args!("{:x}", self.0)),
+            false => self.0.to_le_bytes().serialize(serializer),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return Deserialize::deserialize(deserializer).map(u128::from_le_bytes).map(Self);
+        }
         let hex = String::deserialize(deserializer)?;
         u128::from_str_radix(&hex, 16).map(Self).map_err(D::Error::custom)
     }

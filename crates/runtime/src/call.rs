@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use mwa_protocol::{Access, Answer, NodeName, Operation, Problem, Revision, WorldStatus};
 use serde::{Deserialize, Serialize};
 use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     time::Instant,
 };
 
-use crate::{log::Place, telemetry::Trace};
+use crate::{budget::Share, log::Place, telemetry::Trace};
 
 /// What may be asked of a world.
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,8 +78,8 @@ pub struct Call {
     pub reply: Reply,
     /// The span of the request, if it is traced.
     pub trace: Option<Trace>,
-    /// Its share of the world's queue.
-    pub room: Option<OwnedSemaphorePermit>,
+    /// Its share of what may wait on this server.
+    pub room: Option<Share>,
 }
 
 impl Call {
@@ -131,6 +131,10 @@ impl Inbox {
         calls: impl IntoIterator<Item = Call, IntoIter: DoubleEndedIterator>,
     ) {
         calls.into_iter().rev().for_each(|call| self.backlog.push_front(call));
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.backlog.len() + self.queue.len()
     }
 
     pub fn is_empty(&self) -> bool {

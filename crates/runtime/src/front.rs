@@ -2,22 +2,27 @@
 //!
 //! The subject names the author, so NATS's own permissions decide who may act as whom.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    sync::{Arc, LazyLock},
+};
 
 use async_nats::{Client, Message, Subject};
 use futures::{StreamExt, stream::FuturesUnordered};
+use memchr::memmem::Finder;
 use mwa_protocol::{
     Access, AgentName, Answer, Code, Operation, Problem, WorldName, Write, parse_json,
 };
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
+    budget::{Budget, Share},
     error::{busy, nats_failed},
     runtime::Shared,
     telemetry::{Trace, count_refusal},
 };
 
-/// What may be in flight over all worlds: about 100,000 ordinary requests.
+/// What may be in flight over all worlds, waits included: about 100,000 ordinary requests.
 const IN_FLIGHT_BYTES: usize = 256 * 1024 * 1024;
 const REQUEST_OVERHEAD_BYTES: usize = 2048;
 
@@ -28,16 +33,13 @@ pub async fn listen(shared: Arc<Shared>) -> Result<impl Future<Output = ()>, Pro
     let calls = subscribe("mwa.*.call.*").await.map_err(nats_failed)?;
     Ok(async move {
         let mut requests = futures::stream::select(writes, calls);
-        let (mut in_flight, mut in_flight_bytes) = (FuturesUnordered::new(), 0);
+        let (mut in_flight, room) = (FuturesUnordered::new(), Budget::of(IN_FLIGHT_BYTES));
         let mut stopping = std::pin::pin!(shared.stopping.cancelled());
         let mut draining = false;
         loop {
             tokio::select! {
                 biased;
-                Some((bytes, reply, result)) = in_flight.next() => {
-                    in_flight_bytes -= bytes;
-                    respond(&shared.nats, reply, result).await;
-                }
+                Some((reply, result)) = in_flight.next() => respond(&shared.nats, reply, result).await,
                 () = &mut stopping, if !draining => {
                     draining = true;
                     // Requests already on their way are still answered; new ones go elsewhere.
@@ -48,16 +50,16 @@ pub async fn listen(shared: Arc<Shared>) -> Result<impl Future<Output = ()>, Pro
                     if !message.reply.as_deref().is_none_or(is_safe_to_answer) {
                         continue;
                     }
-                    let bytes = REQUEST_OVERHEAD_BYTES + message.payload.len();
-                    let read = match in_flight_bytes + bytes {
-                        ..=IN_FLIGHT_BYTES => read(&message),
-                        _ => Err(busy("requests are in flight on this server")),
-                    };
                     let parent = Trace::from_nats(message.headers.as_ref());
-                    let answer = read.map(|(world, operation)| shared.execute(&world, operation, parent.as_ref()));
+                    let answer = read(&message, &room).map(|(world, operation, share)| {
+                        (shared.execute(&world, operation, parent.as_ref()), share)
+                    });
+                    let result = async {
+                        let (answer, _share) = answer?;
+                        answer.await
+                    };
                     let reply = message.reply;
-                    in_flight_bytes += bytes;
-                    in_flight.push(async move { (bytes, reply, async { answer?.await }.await) });
+                    in_flight.push(async move { (reply, result.await) });
                 }
                 else => return,
             }
@@ -72,10 +74,13 @@ fn is_safe_to_answer(reply: &str) -> bool {
     !matches!(first, "mwa" | "mwa_internal") && !first.starts_with('$')
 }
 
-fn read(message: &Message) -> Result<(WorldName, Operation), Problem> {
+/// What there is no room for is refused unread.
+fn read(message: &Message, room: &Budget) -> Result<(WorldName, Operation, Share), Problem> {
     let mut tokens = message.subject.split('.').skip(1);
     let [world, kind, agent] = std::array::from_fn(|_| tokens.next().unwrap_or_default());
     let (world, agent) = (WorldName::new(world)?, AgentName::new(agent)?);
+    let share = room.take(&world, REQUEST_OVERHEAD_BYTES + message.payload.len());
+    let share = share.ok_or_else(|| busy("requests are in flight for this world"))?;
     let operation = match kind {
         "write" => parse_json::<Write>(&with_author(&message.payload, &agent)?)?.into(),
         _ => parse_json::<Operation>(&message.payload)?,
@@ -84,7 +89,7 @@ fn read(message: &Message) -> Result<(WorldName, Operation), Problem> {
         Access::Act(named) | Access::Hear(named) if *named != agent => {
             format!("the subject names the agent `{agent}` and the body names `{named}`")
         }
-        Access::Read | Access::Act(_) | Access::Hear(_) => return Ok((world, operation)),
+        Access::Read | Access::Act(_) | Access::Hear(_) => return Ok((world, operation, share)),
         Access::Create | Access::Admin => {
             "this operation is not offered on NATS; use HTTP".to_owned()
         }
@@ -95,12 +100,16 @@ fn read(message: &Message) -> Result<(WorldName, Operation), Problem> {
 /// Adds the subject's agent to a body that names none. It goes last, so that the place of any
 /// mistake is still the one in the body as it was sent.
 fn with_author<'a>(body: &'a [u8], agent: &AgentName) -> Result<Cow<'a, [u8]>, Problem> {
+    static AGENT: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"agent\""));
     #[derive(Deserialize)]
     #[serde(expecting = "a write, as an object with `node` and `value`")]
     struct Author {
         agent: Option<IgnoredAny>,
     }
-    let named = parse_json::<Author>(body)?.agent.is_some();
+    // Most bodies cannot hold the word in any spelling, and those are parsed only once.
+    let may_name = AGENT.find(body).is_some() || memchr::memchr(b'\\', body).is_some();
+    let named =
+        (may_name || !body.starts_with(b"{")) && parse_json::<Author>(body)?.agent.is_some();
     Ok(match body.trim_ascii_end().strip_suffix(b"}") {
         Some(fields) if !named => {
             let comma: &[u8] = if fields.trim_ascii_end().ends_with(b"{") { b"" } else { b"," };

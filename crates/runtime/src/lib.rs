@@ -5,6 +5,7 @@
 //! has acknowledged, sets the other three services going: push, conflicts and the projector.
 
 mod append;
+mod budget;
 mod call;
 mod cluster;
 mod conflicts;

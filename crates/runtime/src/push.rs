@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use mwa_protocol::{AgentName, GetRoutes, Notice, Problem, RouteCheck, WorldName, subject};
+use mwa_protocol::{
+    AgentName, GetRoutes, Notice, Problem, RouteCheck, WorldName, subject, to_json,
+};
 
 use crate::{
     Role,
@@ -24,7 +26,7 @@ pub async fn publish(
     notices: Vec<(AgentName, Notice)>,
 ) {
     for (agent, notice) in notices {
-        let body = serde_json::to_vec(&notice).expect("notices are plain data");
+        let body = to_json(&notice);
         let headers = observer.notice(&agent, &notice);
         if let Err(error) =
             shared.publish(subject::notify(world, &agent), headers, body.into()).await

@@ -11,11 +11,12 @@ use mwa_protocol::{Code, Operation, Problem, Time, WorldName};
 use mwa_world::{Engine, MemoryStore};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     time::{Instant, sleep, timeout},
 };
 
 use crate::{
+    budget::Budget,
     call::{Ask, Call, Inbox, Outcome},
     cluster::{Owner, forward},
     error::{busy, damaged, is_full, stopping, unavailable, unknown_world},
@@ -27,20 +28,23 @@ use crate::{
     telemetry::Trace,
 };
 
-/// What may wait in one world's queue: about 50,000 ordinary writes.
-const QUEUE_BYTES: usize = 64 * 1024 * 1024;
+/// What may wait in all queues. One world can have half: about 50,000 ordinary writes.
+const QUEUE_BYTES: usize = 128 * 1024 * 1024;
 /// How long a caller waits for its turn, on top of its own `wait_ms`.
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A stopped world is tried again by the first call after this long.
 const STOPPED_FOR: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
-pub struct Worlds(Mutex<HashMap<WorldName, Queue>>);
+pub struct Worlds {
+    queues: Mutex<HashMap<WorldName, mpsc::UnboundedSender<Box<Call>>>>,
+    room: Budget,
+}
 
-struct Queue {
-    calls: mpsc::UnboundedSender<Box<Call>>,
-    room: Arc<Semaphore>,
+impl Default for Worlds {
+    fn default() -> Self {
+        Self { queues: Mutex::default(), room: Budget::of(QUEUE_BYTES) }
+    }
 }
 
 /// Queues a call before it returns, so calls run in the order in which they were submitted.
@@ -66,24 +70,21 @@ pub fn submit(
 }
 
 pub fn enqueue(shared: &Arc<Shared>, world: &WorldName, mut call: Call) {
-    let mut worlds = shared.worlds.0.lock();
+    call.room = call.room.or_else(|| shared.worlds.room.take(world, call.ask.bytes()));
+    if call.room.is_none() {
+        return call.answer(Err(busy("requests are waiting for this world")));
+    }
+    let mut worlds = shared.worlds.queues.lock();
     if shared.stopping.is_cancelled() {
         return turn_away(call);
     }
     let queue = worlds.entry(world.clone()).or_insert_with(|| {
         let (calls, queue) = mpsc::unbounded_channel();
         shared.tasks.spawn(attend(shared.clone(), world.clone(), Inbox::new(queue)));
-        Queue { calls, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }
+        calls
     });
-    if call.room.is_none() {
-        let bytes = call.ask.bytes().min(QUEUE_BYTES) as u32;
-        match queue.room.clone().try_acquire_many_owned(bytes) {
-            Ok(room) => call.room = Some(room),
-            Err(_) => return call.answer(Err(busy("requests are waiting for this world"))),
-        }
-    }
     // The task leaves the table before it ends, so it is there to receive.
-    let _ = queue.calls.send(Box::new(call));
+    let _ = queue.send(Box::new(call));
 }
 
 fn turn_away(call: Call) {
@@ -125,13 +126,13 @@ async fn attend(shared: Arc<Shared>, world: WorldName, mut inbox: Inbox) {
                 Next::LookAgain
             }
         };
-        let mut worlds = shared.worlds.0.lock();
+        let mut worlds = shared.worlds.queues.lock();
         if matches!(next, Next::Leave) && inbox.is_empty() {
             worlds.remove(&world);
             return;
         }
     }
-    shared.worlds.0.lock().remove(&world);
+    shared.worlds.queues.lock().remove(&world);
     std::iter::from_fn(|| inbox.take()).for_each(turn_away);
 }
 

@@ -28,14 +28,17 @@ pub trait Store {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemoryStore(BTreeMap<Vec<u8>, Vec<u8>>);
 
-impl MemoryStore {
-    pub(crate) fn insert(&mut self, key: Vec<u8>, value: Vec<u8>) {
-        self.0.insert(key, value);
-    }
-
-    pub(crate) fn take(&mut self) -> Vec<Row> {
-        std::mem::take(&mut self.0).into_iter().collect()
-    }
+/// [`Store::scan`] on a map.
+pub(crate) fn scan(
+    rows: &BTreeMap<Vec<u8>, Vec<u8>>,
+    from: &[u8],
+    to: &[u8],
+    reverse: bool,
+    limit: usize,
+) -> Vec<Row> {
+    let rows = rows.range(from.to_vec()..to.max(from).to_vec());
+    let rows = rows.map(|(key, value)| (key.clone(), value.clone()));
+    if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() }
 }
 
 impl Store for MemoryStore {
@@ -50,9 +53,7 @@ impl Store for MemoryStore {
         reverse: bool,
         limit: usize,
     ) -> Result<Vec<Row>, Problem> {
-        let rows = self.0.range(from.to_vec()..to.max(from).to_vec());
-        let rows = rows.map(|(key, value)| (key.clone(), value.clone()));
-        Ok(if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() })
+        Ok(scan(&self.0, from, to, reverse, limit))
     }
 
     fn put(&mut self, rows: Vec<Row>) -> Result<(), Problem> {

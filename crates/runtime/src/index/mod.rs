@@ -15,7 +15,7 @@ use std::{
     },
 };
 
-use fjall::KeyspaceCreateOptions;
+use fjall::{CompressionType, KeyspaceCreateOptions, KvSeparationOptions};
 use mwa_protocol::Problem;
 use parking_lot::Mutex;
 
@@ -69,7 +69,10 @@ impl Generation {
                 .cache_size(CACHE_BYTES)
                 .max_journaling_size(JOURNAL_BYTES)
                 .open()?;
-            let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
+            // Most bytes are in large rows that never change. Kept apart, they are written only once.
+            let apart = KvSeparationOptions::default().compression(CompressionType::None);
+            let options = KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
+            let options = || options.with_kv_separation(Some(apart));
             fjall::Result::Ok((database.keyspace("rows", options)?, database))
         });
         let (rows, database) = opened?.map_err(index_failed)?;

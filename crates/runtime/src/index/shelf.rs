@@ -1,6 +1,11 @@
 //! One log's rows and snapshot, with what is needed to tell whether they can be trusted.
 
-use std::{fs, io, path::PathBuf, sync::Arc, thread};
+use std::{
+    fs, io,
+    path::PathBuf,
+    sync::{Arc, Weak, mpsc},
+    thread,
+};
 
 use mwa_protocol::Problem;
 use mwa_world::{INDEX_VERSION, Row, Store};
@@ -8,14 +13,14 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Generation;
-use crate::surroundings::Shelving;
+use crate::{guard::blocking, surroundings::Shelving};
 
 /// The byte between a log's prefix and a key.
 const HEAD: u8 = 0;
 const ROW: u8 = 1;
 const REMOVALS_AT_ONCE: usize = 10_000;
-/// This many rows take long enough to be worth a thread.
-const ROWS_FOR_A_THREAD: usize = 128;
+/// From this many bytes, rows skip the database's journal and go straight into files of their own.
+const BULK_BYTES: usize = 512 * 1024;
 
 /// The latest message that the rows reflect. The digest ties them to one history, which a log
 /// that was restored from a backup may not share.
@@ -40,16 +45,20 @@ pub struct Shelf {
     storing: Arc<Mutex<Option<Storing>>>,
 }
 
-/// Rows that a thread is storing while the sequencer goes on. Dropping it waits for the thread,
-/// whose failure shows in [`Shelf::has_failed`].
+/// A thread that is storing something while the sequencer goes on. Dropping it waits for the
+/// thread, whose failure shows in [`Shelf::has_failed`].
 struct Storing {
-    rows: Arc<Vec<Row>>,
-    thread: Option<thread::JoinHandle<Result<(), Problem>>>,
+    /// The rows that the database may lack, which the thread drops once it has them.
+    rows: Weak<Vec<Row>>,
+    /// Nothing is sent; the thread hangs up when it is done.
+    done: mpsc::Receiver<()>,
 }
 
 impl Drop for Storing {
     fn drop(&mut self) {
-        let _ = self.thread.take().map(thread::JoinHandle::join);
+        if self.done.try_recv() == Err(mpsc::TryRecvError::Empty) {
+            let _ = blocking(|| self.done.recv());
+        }
     }
 }
 
@@ -93,17 +102,42 @@ impl Shelf {
         self.generation.home.path.join(name)
     }
 
+    /// Runs `work` on a thread, once what is being stored has been, unless that failed.
+    fn in_background(
+        &self,
+        rows: Weak<Vec<Row>>,
+        work: impl FnOnce(&Self) + Send + 'static,
+    ) -> Result<(), Problem> {
+        let earlier = Mutex::new(self.storing.lock().take());
+        let shelf = Self { storing: earlier.into(), ..self.clone() };
+        let (running, done) = mpsc::channel();
+        let run = move || {
+            if !shelf.settled().has_failed() {
+                work(&shelf);
+            }
+            drop((shelf, running));
+        };
+        self.generation.access(|| Ok(thread::Builder::new().spawn(run)?))?;
+        *self.storing.lock() = Some(Storing { rows, done });
+        Ok(())
+    }
+
     fn store(&self, new_rows: &[Row], head: Option<Head>) -> Result<(), Problem> {
         let Generation { rows, database, .. } = &*self.generation;
+        let head = head.map(|Head { sequence, digest }| seal(sequence, &digest.to_be_bytes()));
+        let head = head.as_ref().map(|head| (self.key(HEAD, &[]), head.as_slice()));
+        let mut all = head
+            .into_iter()
+            .chain(new_rows.iter().map(|(key, row)| (self.key(ROW, key), row.as_slice())));
         self.generation.access(|| {
-            let mut batch = database.batch();
-            for (key, value) in new_rows {
-                batch.insert(rows, self.key(ROW, key), value.as_slice());
+            if new_rows.iter().map(|(key, row)| key.len() + row.len()).sum::<usize>() < BULK_BYTES {
+                let mut batch = database.batch();
+                all.for_each(|(key, row)| batch.insert(rows, key, row));
+                return batch.commit();
             }
-            if let Some(Head { sequence, digest }) = head {
-                batch.insert(rows, self.key(HEAD, &[]), seal(sequence, &digest.to_be_bytes()));
-            }
-            batch.commit()
+            let mut ingestion = rows.start_ingestion()?;
+            all.try_for_each(|(key, row)| ingestion.write(key, row))?;
+            ingestion.finish()
         })
     }
 }
@@ -126,16 +160,21 @@ impl Shelving for Shelf {
     }
 
     fn snapshot(&self) -> Option<(u64, Vec<u8>)> {
+        self.settled();
         let sealed = fs::read(self.snapshot_path()).ok()?;
         unseal(&sealed).map(|(sequence, snapshot)| (sequence, snapshot.to_vec()))
     }
 
-    fn save_snapshot(&self, sequence: u64, snapshot: &[u8]) -> io::Result<()> {
-        self.settled();
-        let path = self.snapshot_path();
-        let partial = path.with_extension("partial");
-        fs::write(&partial, seal(sequence, snapshot))?;
-        fs::rename(partial, path)
+    fn save_snapshot(&self, sequence: u64, snapshot: Vec<u8>) {
+        let rows = self.storing.lock().as_ref().map(|storing| storing.rows.clone());
+        let _ = self.in_background(rows.unwrap_or_default(), move |shelf| {
+            let path = shelf.snapshot_path();
+            let partial = path.with_extension("partial");
+            let written = fs::write(&partial, seal(sequence, &snapshot));
+            if let Err(error) = written.and_then(|()| fs::rename(partial, path)) {
+                tracing::warn!("a snapshot was not saved: {error}");
+            }
+        });
     }
 
     /// The head sorts first and so goes first: rows left by an interruption are never trusted.
@@ -160,7 +199,7 @@ impl Shelving for Shelf {
 
 impl Store for Shelf {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
-        if let Some(Storing { rows, .. }) = &*self.storing.lock()
+        if let Some(rows) = self.storing.lock().as_ref().and_then(|storing| storing.rows.upgrade())
             && let Ok(index) = rows.binary_search_by(|(stored, _)| stored.as_slice().cmp(key))
         {
             return Ok(Some(rows[index].1.clone()));
@@ -199,13 +238,6 @@ impl Store for Shelf {
             return Err(super::index_failed("earlier rows were not stored"));
         }
         let (rows, head) = (Arc::new(new_rows), self.head.lock().take());
-        let (shelf, to_store) = (Self { storing: Arc::default(), ..self.clone() }, rows.clone());
-        let store = move || shelf.store(&to_store, head);
-        if rows.len() < ROWS_FOR_A_THREAD {
-            return store();
-        }
-        let thread = Some(thread::Builder::new().spawn(store).map_err(super::index_failed)?);
-        *self.storing.lock() = Some(Storing { rows, thread });
-        Ok(())
+        self.in_background(Arc::downgrade(&rows), move |shelf| drop(shelf.store(&rows, head)))
     }
 }

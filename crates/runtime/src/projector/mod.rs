@@ -7,6 +7,7 @@ mod follower;
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use mwa_graph::{Graph, Position};
 use mwa_protocol::{Code, Problem, WorldName, event::Commit};
 use serde::{Deserialize, Serialize};
@@ -20,13 +21,15 @@ use crate::{
     Role,
     call::Outcome,
     error::damaged,
-    guard::blocking,
+    guard::blocking_polls,
     jobs::{self, Job},
     log::Place,
     runtime::Shared,
 };
 
 const WORLDS_AT_ONCE: usize = 4;
+/// A larger page would hold up the writes that share its thread.
+const QUICK_PAGE_BYTES: usize = 8 * 1024;
 const SPOT_CHECK_EVERY: Duration = Duration::from_secs(2);
 /// How long a deletion waits for the graph before leaving it to be cleared later.
 const CLEAR_PATIENCE: Duration = Duration::from_secs(5);
@@ -97,15 +100,20 @@ pub async fn project(shared: &Shared, step: Step) -> Result<Outcome, Problem> {
         return Err(astray("is ahead of"));
     }
     let page = shared.logs.page(&world, from.sequence, head.sequence).await?;
-    let commits =
-        blocking(|| page.iter().map(|bytes| Commit::parse(bytes)).collect::<Result<Vec<_>, _>>())?;
-    let events: Vec<_> = commits.into_iter().flat_map(|commit| commit.events).collect();
-    if events.first().map(|event| event.revision) != Some(from.revision.next()) {
-        return Err(astray("does not follow"));
-    }
-    let position = Position { sequence: from.sequence, revision: from.revision };
-    let sequence = from.sequence + page.len() as u64;
-    let to = place(graph.project(&world, &log, position, sequence, &events).await?);
+    let store = async {
+        let mut events = Vec::new();
+        for message in &page {
+            events.extend(Commit::parse(message)?.events);
+        }
+        if events.first().map(|event| event.revision) != Some(from.revision.next()) {
+            return Err(astray("does not follow"));
+        }
+        let position = Position { sequence: from.sequence, revision: from.revision };
+        let sequence = from.sequence + page.len() as u64;
+        Ok(place(graph.project(&world, &log, position, sequence, &events).await?))
+    };
+    let is_quick = page.iter().map(Bytes::len).sum::<usize>() < QUICK_PAGE_BYTES;
+    let to = if is_quick { store.await } else { blocking_polls(store).await }?;
     Ok(Outcome::Projected { from, to })
 }
 

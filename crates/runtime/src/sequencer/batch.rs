@@ -49,7 +49,7 @@ impl<S: Surroundings> Sequencer<'_, S> {
     pub(super) async fn run_batch(&mut self, stopping: bool) -> Result<(), Stop> {
         self.hold().await?;
         let (began, head) = (Instant::now(), self.state.head);
-        let mut batch = Vec::new();
+        let mut batch = Vec::with_capacity(self.inbox.waiting().min(1024));
         let committed = match self.execute(&mut batch, began, stopping) {
             Ok(()) => self.commit().await,
             Err(stop) => Err(stop.into()),
@@ -62,13 +62,13 @@ impl<S: Surroundings> Sequencer<'_, S> {
             self.observer.committed(call, result, *before..*after, began);
             self.release(executed);
         }
-        if self.state.head != head {
-            // Lets the answers leave first, so that their callers can work meanwhile.
-            tokio::task::yield_now().await;
+        let committed = self.state.head != head;
+        if committed {
             let confirmed = self.state.engine.confirm().map_err(|_| Stop::Again)?;
             self.announce(confirmed).await;
-            self.state.save_if_due();
-        } else if began.elapsed() >= self.cut_after {
+        }
+        self.state.save_if_due();
+        if !committed && began.elapsed() >= self.cut_after {
             tokio::task::yield_now().await;
         }
         Ok(())
@@ -157,6 +157,10 @@ impl<S: Surroundings> Sequencer<'_, S> {
                     });
                 }
             }
+        }
+        if self.state.engine.revision() != self.state.head.revision {
+            // The engine broke on an event that nobody asked for, and has sealed nothing since.
+            return Err(Stop::Again.into());
         }
         // Should the lease have lapsed, a new owner may be serving reads that lack this commit.
         Ok(self.hold().await?)

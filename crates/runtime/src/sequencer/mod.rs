@@ -116,13 +116,14 @@ impl<S: Surroundings> Sequencer<'_, S> {
         }
     }
 
-    /// An idle world without claims or waiters has no timer.
+    /// A world without claims or waiters has no timer, from a second after its last write.
     async fn idle(&mut self) {
         let claim = self.state.engine.deadline().map(|deadline| {
             let left_us = (deadline.micros() - self.shared.now().micros()).max(1000);
             Instant::now() + Duration::from_micros(left_us.unsigned_abs())
         });
-        let deadline = claim.into_iter().chain(self.waits.next_deadline()).min();
+        let deadline =
+            [claim, self.waits.next_deadline(), self.state.flush_at].into_iter().flatten().min();
         tokio::select! {
             biased;
             () = self.inbox.ready() => {}

@@ -1,7 +1,10 @@
 //! A world's engine at the end of its log: how it gets there, and how it is saved.
 
+use std::time::Duration;
+
 use mwa_protocol::{Code, Problem, WorldName, event::Commit, subject};
 use mwa_world::Engine;
+use tokio::time::Instant;
 
 use crate::{
     append::message,
@@ -15,6 +18,10 @@ use crate::{
 /// A snapshot is due once the log has grown by this many times the size of the last one, so its
 /// cost per write is the same in a world of any size.
 const SNAPSHOT_RATIO: usize = 4;
+/// A smaller snapshot takes less time than a batch, and is not worth leaving the thread for.
+const QUICK_SNAPSHOT_BYTES: usize = 1024 * 1024;
+/// How long history may gather in memory. The more there is, the cheaper it is to store.
+const FLUSH_AFTER: Duration = Duration::from_secs(1);
 
 pub struct State<Shelf> {
     pub engine: Engine<Shelf>,
@@ -25,6 +32,8 @@ pub struct State<Shelf> {
     /// What has been logged since the snapshot.
     tail_bytes: usize,
     snapshot_bytes: usize,
+    /// When [`Self::save_if_due`] has to be called, even if nothing more is written.
+    pub flush_at: Option<Instant>,
 }
 
 impl<Shelf: Shelving> State<Shelf> {
@@ -96,7 +105,15 @@ impl<Shelf: Shelving> State<Shelf> {
 
     fn new(log: &Log, shelf: Shelf, engine: Engine<Shelf>) -> Self {
         let head = Place { sequence: 0, revision: engine.revision() };
-        Self { engine, shelf, log_id: log.id.clone(), head, tail_bytes: 0, snapshot_bytes: 0 }
+        Self {
+            engine,
+            shelf,
+            log_id: log.id.clone(),
+            head,
+            tail_bytes: 0,
+            snapshot_bytes: 0,
+            flush_at: None,
+        }
     }
 
     fn replay(&mut self, message: &[u8], indexed: u64) -> Result<(), Problem> {
@@ -124,19 +141,30 @@ impl<Shelf: Shelving> State<Shelf> {
     pub fn save_if_due(&mut self) {
         if self.tail_bytes > Shelf::SHORTEST_TAIL_BYTES.max(SNAPSHOT_RATIO * self.snapshot_bytes) {
             self.save();
+        } else if self.flush_at.is_some_and(|due| due <= Instant::now()) {
+            self.flush();
+        } else if !self.engine.is_flushed() {
+            self.flush_at.get_or_insert_with(|| Instant::now() + FLUSH_AFTER);
         }
+    }
+
+    /// Only while nothing is staged. A failure shows on the shelf.
+    pub fn flush(&mut self) {
+        self.flush_at = None;
+        let _ = self.engine.flush();
     }
 
     /// Only while nothing is staged. A failure costs a longer replay, and nothing else.
     pub fn save(&mut self) {
-        if std::mem::take(&mut self.tail_bytes) > 0 {
-            blocking(|| {
-                let snapshot = self.engine.snapshot();
-                self.snapshot_bytes = snapshot.len();
-                if let Err(error) = self.shelf.save_snapshot(self.head.sequence, &snapshot) {
-                    tracing::warn!("a snapshot was not saved: {error}");
-                }
-            });
+        self.flush();
+        if std::mem::take(&mut self.tail_bytes) == 0 || self.shelf.has_failed() {
+            return;
         }
+        let snapshot = match self.snapshot_bytes {
+            1..QUICK_SNAPSHOT_BYTES => self.engine.snapshot(),
+            _ => blocking(|| self.engine.snapshot()),
+        };
+        self.snapshot_bytes = snapshot.len();
+        self.shelf.save_snapshot(self.head.sequence, snapshot);
     }
 }

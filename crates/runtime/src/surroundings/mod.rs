@@ -6,7 +6,7 @@
 
 mod live;
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
@@ -96,7 +96,7 @@ pub trait Surroundings: Send + Sync + 'static {
 /// sequencer keeps another. A crash may take the snapshot, and the latest rows with their head.
 pub trait Shelving: Store + Clone + Send + Sync {
     /// No snapshot is due until the log has grown by this much since the last.
-    const SHORTEST_TAIL_BYTES: usize = 2 * 1024 * 1024;
+    const SHORTEST_TAIL_BYTES: usize = 4 * 1024 * 1024;
 
     /// Whether the shelf has been given up. Nothing read from it may be used then.
     fn has_failed(&self) -> bool;
@@ -110,7 +110,8 @@ pub trait Shelving: Store + Clone + Send + Sync {
     /// The snapshot and its stream sequence. None if it is missing, damaged or of another version.
     fn snapshot(&self) -> Option<(u64, Vec<u8>)>;
 
-    fn save_snapshot(&self, sequence: u64, snapshot: &[u8]) -> io::Result<()>;
+    /// To be stored after the rows that have been put, if that can be done.
+    fn save_snapshot(&self, sequence: u64, snapshot: Vec<u8>);
 
     /// Removes the head, the rows and the snapshot.
     fn wipe(&self) -> Result<(), Problem>;

@@ -1,32 +1,88 @@
 //! The keys of the index. Their byte order is the order of their parts.
 
-use mwa_protocol::{Revision, Time};
+use mwa_protocol::{AgentName, NodeName, Revision, Time};
+use serde::{Deserialize, Serialize};
 
 /// What a row holds, and the parts of its key.
 #[derive(Clone, Copy)]
 pub(super) enum Table {
-    /// Revision: the event as it was logged.
-    Event = b'e' as isize,
-    /// Node, revision: a [`Recorded`](super::Recorded) episode.
-    Episode = b'h' as isize,
+    /// Nothing: the last revision that the store has rows for.
+    Indexed = b'x' as isize,
     /// Revision: the [`Settlement`](super::Settlement) of an episode that was contested.
     Settlement = b'o' as isize,
-    /// Node, revision: the node's [`Version`](super::Version) from then on.
-    Version = b'v' as isize,
-    /// Node, valid from, revision: a [`Window`](super::Window).
-    Window = b'w' as isize,
+    /// Node, valid from, revision: a [`Window`](super::Window) that was backdated or has been
+    /// amended. It overrides one at the same place in [`Series::Windows`].
+    Amendment = b'a' as isize,
     /// Agent, write id: the revision and time of that write.
     WriteId = b'i' as isize,
     /// Conflict id: the conflict without its values, or null while it waits.
     Conflict = b'c' as isize,
     /// Node, conflict id: nothing.
     NodeConflict = b'd' as isize,
-    /// Agent, seq: the notice without its values.
-    Notice = b'n' as isize,
     /// Revision: nothing; that event set the map.
     Map = b'm' as isize,
     /// Revision: whether the world was settled from then on.
     Settled = b's' as isize,
+}
+
+/// Lists that grow only at their end, and are stored [in blocks](super::series).
+#[derive(Clone, Copy)]
+pub(super) enum Series<'a> {
+    /// By revision: the event as it was logged.
+    Events,
+    /// By revision: a [`Recorded`](super::Recorded) episode, or nothing if it is the only one of
+    /// its event.
+    Episodes(&'a NodeName),
+    /// By revision: the node's [`Version`](super::Version) from then on.
+    Versions(&'a NodeName),
+    /// By valid from and revision: a [`Window`](super::Window) that began when it was logged.
+    Windows(&'a NodeName),
+    /// By `seq`: the notice without its values.
+    Notices(&'a AgentName),
+}
+
+impl<'a> Series<'a> {
+    pub const KINDS: usize = 5;
+
+    /// Its kind, and the name of its node or agent.
+    pub fn parts(self) -> (usize, &'a str) {
+        match self {
+            Self::Events => (0, ""),
+            Self::Episodes(node) => (1, node.as_str()),
+            Self::Versions(node) => (2, node.as_str()),
+            Self::Windows(node) => (3, node.as_str()),
+            Self::Notices(agent) => (4, agent.as_str()),
+        }
+    }
+}
+
+/// Where an entry lies in its series.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Place {
+    time: u64,
+    pub number: u64,
+}
+
+impl Place {
+    pub const FIRST: Self = Self::number(0);
+    pub const LAST: Self = Self { time: u64::MAX, number: u64::MAX };
+
+    pub const fn number(number: u64) -> Self {
+        Self { time: 0, number }
+    }
+
+    pub fn revision(revision: Revision) -> Self {
+        Self::number(revision.0)
+    }
+
+    pub fn dated(time: Time, revision: Revision) -> Self {
+        Self { time: time.micros().cast_unsigned() ^ (1 << 63), number: revision.0 }
+    }
+
+    /// Above every entry of that time, and below those of any later one.
+    pub fn end_of(time: Time) -> Self {
+        Self::dated(time, Revision(u64::MAX))
+    }
 }
 
 #[derive(Clone)]
@@ -34,8 +90,17 @@ pub(super) struct Key(pub Vec<u8>);
 
 impl Key {
     pub fn of(table: Table) -> Self {
+        Self::beginning_with(table as u8)
+    }
+
+    /// Of a series with these [parts](Series::parts).
+    pub fn series((kind, owner): (usize, &str)) -> Self {
+        Self::beginning_with(b'A' + kind as u8).text(owner)
+    }
+
+    fn beginning_with(byte: u8) -> Self {
         let mut bytes = Vec::with_capacity(64);
-        bytes.push(table as u8);
+        bytes.push(byte);
         Self(bytes)
     }
 
@@ -46,17 +111,14 @@ impl Key {
         self
     }
 
-    pub fn number(mut self, number: u64) -> Self {
-        self.0.extend(number.to_be_bytes());
+    pub fn revision(mut self, revision: Revision) -> Self {
+        self.0.extend(revision.0.to_be_bytes());
         self
     }
 
-    pub fn revision(self, revision: Revision) -> Self {
-        self.number(revision.0)
-    }
-
-    pub fn time(self, time: Time) -> Self {
-        self.number(time.micros().cast_unsigned() ^ (1 << 63))
+    pub fn place(mut self, place: Place) -> Self {
+        self.0.extend(place.time.to_be_bytes());
+        self.revision(Revision(place.number))
     }
 
     /// Above every key that is this one followed by numbers.
@@ -68,5 +130,11 @@ impl Key {
     /// The revision that a key ends with.
     pub fn last_revision(&self) -> Revision {
         Revision(self.0.last_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes)))
+    }
+
+    /// The place that a key ends with.
+    pub fn last_place(&self) -> Place {
+        let both = self.0.last_chunk().map_or(0, |bytes| u128::from_be_bytes(*bytes));
+        Place { time: (both >> 64) as u64, number: both as u64 }
     }
 }

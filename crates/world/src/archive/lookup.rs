@@ -2,28 +2,32 @@
 
 use mwa_protocol::{
     AgentName, Conflict, Digest, NodeName, Notice, Problem, Revision, Time,
-    event::{Action, Event, Outcome},
+    event::{Action, Body, Event, Outcome},
 };
-
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{
-    Archive, Onward, Recorded, Settlement, Version, Window,
-    key::{Key, Table},
+    Archive, Onward, Recorded, Settlement, Told, Version,
+    key::{Key, Place, Series, Table},
+    parse, unpack, unreadable,
 };
 use crate::Store;
 
-/// A row with its size in bytes.
+/// An entry with its size in bytes.
 type Sized<T> = Result<(T, usize), Problem>;
 
 impl<S: Store> Archive<S> {
     pub fn event(&self, revision: Revision) -> Result<Option<Event>, Problem> {
-        self.get(&Key::of(Table::Event).revision(revision))
+        self.event_json(revision)?.as_deref().map(parse).transpose()
+    }
+
+    fn event_json(&self, revision: Revision) -> Result<Option<Vec<u8>>, Problem> {
+        self.entry_at(Series::Events, Place::revision(revision))
     }
 
     pub fn events(&self, after: Revision) -> impl Iterator<Item = Sized<Event>> {
-        self.onward(Key::of(Table::Event), Onward::After(after))
-            .map(|row| row.map(|(_, event, bytes)| (event, bytes)))
+        self.entries_beyond(Series::Events, Place::revision(after), false)
+            .map(|entry| entry.and_then(|(_, json)| Ok((parse(&json)?, json.len()))))
     }
 
     pub fn episode(
@@ -31,7 +35,9 @@ impl<S: Store> Archive<S> {
         node: &NodeName,
         revision: Revision,
     ) -> Result<Option<Recorded>, Problem> {
-        self.get(&Key::of(Table::Episode).text(node.as_str()).revision(revision))
+        let series = Series::Episodes(node);
+        let entry = self.entry_at(series, Place::revision(revision))?;
+        entry.map(|entry| Ok(self.recorded(revision, &entry)?.0)).transpose()
     }
 
     pub fn episodes(
@@ -39,8 +45,26 @@ impl<S: Store> Archive<S> {
         node: &NodeName,
         onward: Onward,
     ) -> impl Iterator<Item = Sized<(Revision, Recorded)>> {
-        let rows = self.onward(Key::of(Table::Episode).text(node.as_str()), onward);
-        rows.map(|row| row.map(|(key, recorded, bytes)| ((key.last_revision(), recorded), bytes)))
+        let (Onward::After(last) | Onward::Before(last)) = onward;
+        let series = Series::Episodes(node);
+        let reverse = matches!(onward, Onward::Before(_));
+        self.entries_beyond(series, Place::revision(last), reverse).map(|entry| {
+            let (Place { number, .. }, entry) = entry?;
+            let (recorded, bytes) = self.recorded(Revision(number), &entry)?;
+            Ok(((Revision(number), recorded), bytes))
+        })
+    }
+
+    fn recorded(&self, revision: Revision, entry: &[u8]) -> Sized<Recorded> {
+        if !entry.is_empty() {
+            return Ok((parse(entry)?, entry.len()));
+        }
+        let json = self.event_json(revision)?.ok_or_else(unreadable)?;
+        let Event { time, body: Body::Written(mut written), .. } = parse(&json)? else {
+            return Err(unreadable());
+        };
+        let episode = written.episodes.pop().ok_or_else(unreadable)?;
+        Ok((Recorded { agent: written.agent, time, episode }, json.len()))
     }
 
     /// The fact that a reader means by an episode's revision, and its value. An episode that
@@ -74,8 +98,9 @@ impl<S: Store> Archive<S> {
     }
 
     pub fn version(&self, node: &NodeName, at: Revision) -> Result<Version, Problem> {
-        let found = self.latest(Key::of(Table::Version).text(node.as_str()), at)?;
-        Ok(found.map(|(_, version)| version).unwrap_or_default())
+        let series = Series::Versions(node);
+        let found = self.entry_by(series, Place::revision(at))?;
+        found.map_or_else(|| Ok(Version::default()), |(_, entry)| unpack(&entry))
     }
 
     pub fn family_digest(&self, family: &NodeName, at: Revision) -> Result<Digest, Problem> {
@@ -103,84 +128,20 @@ impl<S: Store> Archive<S> {
         let prefix = node.map_or(Key::of(Table::Conflict), |node| {
             Key::of(Table::NodeConflict).text(node.as_str())
         });
-        self.onward::<IgnoredAny>(prefix, onward).map(|row| Ok(row?.0.last_revision()))
+        let (from, to, reverse) = match onward {
+            Onward::After(last) => (prefix.clone().revision(last).end(), prefix.end(), false),
+            Onward::Before(last) => (prefix.clone(), prefix.revision(last), true),
+        };
+        self.rows::<IgnoredAny>(from, to, reverse).map(|row| Ok(row?.0.last_revision()))
     }
 
     /// An agent's notices, without their values.
     pub fn notices(&self, agent: &AgentName, after: u64) -> impl Iterator<Item = Sized<Notice>> {
-        let notices = Key::of(Table::Notice).text(agent.as_str());
-        self.rows(notices.clone().number(after).end(), notices.end(), false)
-            .map(|row| row.map(|(_, notice, bytes)| (notice, bytes)))
-    }
-
-    /// The window that holds `time`, as known at revision `at`. Ties go to the later revision.
-    pub fn window(
-        &self,
-        node: &NodeName,
-        time: Time,
-        at: Revision,
-    ) -> Result<Option<Window>, Problem> {
-        let windows = Key::of(Table::Window).text(node.as_str());
-        self.known(windows.clone(), windows.time(time).end(), true, at).next().transpose()
-    }
-
-    /// When the window that holds `time` ends, as known at revision `at`, which was made at `then`.
-    pub fn window_end(
-        &self,
-        node: &NodeName,
-        time: Time,
-        at: Revision,
-        then: Time,
-    ) -> Result<Option<Time>, Problem> {
-        let windows = Key::of(Table::Window).text(node.as_str());
-        let next = self
-            .known(windows.clone().time(time).end(), windows.time(then).end(), false, at)
-            .next();
-        Ok(next.transpose()?.map(|window| window.from))
-    }
-
-    /// The highest authority of the facts that hold at some time from `from` to `until`.
-    pub fn highest_authority(
-        &self,
-        node: &NodeName,
-        from: Time,
-        until: Time,
-    ) -> Result<i64, Problem> {
-        let (windows, latest) = (Key::of(Table::Window).text(node.as_str()), Revision(u64::MAX));
-        let first = self.window(node, from, latest)?.map_or(i64::MIN, |window| window.authority);
-        let mut later =
-            self.known(windows.clone().time(from).end(), windows.time(until).end(), false, latest);
-        later.try_fold(first, |highest, window| Ok(window?.authority.max(highest)))
-    }
-
-    fn known(
-        &self,
-        from: Key,
-        to: Key,
-        reverse: bool,
-        at: Revision,
-    ) -> impl Iterator<Item = Result<Window, Problem>> {
-        self.rows::<Window>(from, to, reverse).filter_map(move |row| match row {
-            Ok((key, window, _)) => {
-                let known =
-                    key.last_revision() <= at && window.overwritten.is_none_or(|since| since > at);
-                known.then_some(Ok(window))
-            }
-            Err(problem) => Some(Err(problem)),
+        self.entries_beyond(Series::Notices(agent), Place::number(after), false).map(|entry| {
+            let (place, entry) = entry?;
+            // As JSON it is longer, by the names of its fields.
+            Ok((unpack::<Told>(&entry)?.into_notice(place.number)?, entry.len() + 128))
         })
-    }
-
-    fn onward<T: DeserializeOwned>(
-        &self,
-        prefix: Key,
-        onward: Onward,
-    ) -> impl Iterator<Item = Result<(Key, T, usize), Problem>> {
-        match onward {
-            Onward::After(last) => {
-                self.rows(prefix.clone().revision(last).end(), prefix.end(), false)
-            }
-            Onward::Before(last) => self.rows(prefix.clone(), prefix.revision(last), true),
-        }
     }
 
     fn latest<T: DeserializeOwned>(
@@ -189,6 +150,6 @@ impl<S: Store> Archive<S> {
         at: Revision,
     ) -> Result<Option<(Revision, T)>, Problem> {
         let row = self.rows(prefix.clone(), prefix.revision(at).end(), true).next().transpose()?;
-        Ok(row.map(|(key, row, _)| (key.last_revision(), row)))
+        Ok(row.map(|(key, row)| (key.last_revision(), row)))
     }
 }

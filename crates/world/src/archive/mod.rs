@@ -1,21 +1,29 @@
 //! The index of a world's history: every lookup of the past goes through here, so that the state
 //! in memory never grows with it.
 //!
-//! Rows follow from the log alone. Replaying events over their own rows writes the same rows.
+//! Entries follow from the log alone. They gather in memory until they are flushed, and an event
+//! that the store already reflects is not recorded again.
 
 mod key;
 mod lookup;
 mod record;
 mod row;
+mod series;
+mod told;
+mod window;
 
 use std::collections::BTreeMap;
 
 use mwa_protocol::{Code, Problem, Revision};
 use serde::{Serialize, de::DeserializeOwned};
 
-use self::key::Key;
 pub(crate) use self::row::*;
-use crate::{MemoryStore, Store};
+use self::{
+    key::{Key, Table},
+    series::Tails,
+    told::Told,
+};
+use crate::{Row, Store};
 
 /// Rows fetched at a time. They can be a megabyte each.
 const CHUNK: usize = 32;
@@ -29,12 +37,20 @@ pub(crate) enum Onward {
 
 pub(crate) struct Archive<S> {
     pub store: S,
-    /// Rows of events that the log has not acknowledged yet.
-    staged: MemoryStore,
+    /// The last revision that needs no recording.
+    pub indexed: Revision,
+    /// Rows that are not in the store yet.
+    staged: BTreeMap<Vec<u8>, Vec<u8>>,
+    staged_bytes: usize,
+    tails: Tails,
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
     serde_json::from_slice(bytes).map_err(|_| unreadable())
+}
+
+fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    postcard::from_bytes(bytes).map_err(|_| unreadable())
 }
 
 pub(crate) fn unreadable() -> Problem {
@@ -42,35 +58,55 @@ pub(crate) fn unreadable() -> Problem {
 }
 
 impl<S: Store> Archive<S> {
+    /// On a store that is empty.
     pub fn new(store: S) -> Self {
-        Self { store, staged: MemoryStore::default() }
+        let (indexed, staged, staged_bytes, tails) = Default::default();
+        Self { store, indexed, staged, staged_bytes, tails }
     }
 
-    pub fn flush(&mut self) -> Result<(), Problem> {
-        let rows = self.staged.take();
-        if rows.is_empty() { Ok(()) } else { self.store.put(rows) }
+    pub fn open(store: S) -> Result<Self, Problem> {
+        let archive = Self::new(store);
+        Ok(Self { indexed: archive.get(&Key::of(Table::Indexed))?.unwrap_or_default(), ..archive })
     }
 
-    fn put(&mut self, key: Key, row: &impl Serialize) {
-        self.staged.insert(key.0, serde_json::to_vec(row).expect("rows are plain data"));
+    pub fn unflushed_bytes(&self) -> usize {
+        self.staged_bytes + self.tails.bytes
+    }
+
+    /// Stores everything that has been recorded, which is all up to `through`.
+    pub fn flush(&mut self, through: Revision) -> Result<(), Problem> {
+        if self.unflushed_bytes() == 0 {
+            return Ok(());
+        }
+        self.put(Key::of(Table::Indexed), &through);
+        let mut rows = self.tails.take();
+        rows.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        // Their keys begin with small letters, and so follow those of all series.
+        rows.extend(std::mem::take(&mut self.staged));
+        (self.indexed, self.staged_bytes) = (through, 0);
+        self.store.put(rows)
+    }
+
+    fn put(&mut self, Key(key): Key, row: &impl Serialize) {
+        let row = serde_json::to_vec(row).expect("rows are plain data");
+        self.staged_bytes += key.capacity() + row.capacity();
+        self.staged.insert(key, row);
     }
 
     fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, Problem> {
-        let bytes = match self.staged.get(&key.0)? {
-            None => self.store.get(&key.0)?,
-            staged => staged,
-        };
-        bytes.as_deref().map(parse).transpose()
+        match self.staged.get(&key.0) {
+            Some(row) => parse(row).map(Some),
+            None => self.store.get(&key.0)?.as_deref().map(parse).transpose(),
+        }
     }
 
-    /// The rows with `from <= key < to`, each with its size. It starts with a single row, as most
-    /// callers want no more.
+    /// The rows with `from <= key < to`. It starts with a single row, as most callers want no more.
     fn rows<T: DeserializeOwned>(
         &self,
         Key(mut from): Key,
         Key(mut to): Key,
         reverse: bool,
-    ) -> impl Iterator<Item = Result<(Key, T, usize), Problem>> {
+    ) -> impl Iterator<Item = Result<(Key, T), Problem>> {
         let mut limit = 1;
         let chunks = std::iter::from_fn(move || {
             if from >= to {
@@ -89,7 +125,7 @@ impl<S: Store> Archive<S> {
                 None => to.clear(),
             }
             limit = CHUNK.min(limit * 4);
-            Some(rows.drain(..).map(|(key, row)| Ok((Key(key), parse(&row)?, row.len()))).collect())
+            Some(rows.drain(..).map(|(key, row)| Ok((Key(key), parse(&row)?))).collect())
         });
         chunks.flatten()
     }
@@ -100,9 +136,9 @@ impl<S: Store> Archive<S> {
         to: &[u8],
         reverse: bool,
         limit: usize,
-    ) -> Result<Vec<crate::Row>, Problem> {
+    ) -> Result<Vec<Row>, Problem> {
         let mut rows = BTreeMap::from_iter(self.store.scan(from, to, reverse, limit)?);
-        rows.extend(self.staged.scan(from, to, reverse, limit)?);
+        rows.extend(crate::store::scan(&self.staged, from, to, reverse, limit));
         let rows = rows.into_iter();
         Ok(if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() })
     }

@@ -1,13 +1,14 @@
 //! Writes the rows for an event that has just been applied.
 
 use mwa_protocol::{
-    AgentName, Confidence, Conflict, News, Notice, Problem, Revision, Value,
+    Confidence, Conflict, NodeName, Problem, Revision, Value,
     event::{Action, Body, Episode, Event, Outcome, Written},
+    to_json,
 };
 
 use super::{
-    Archive, Recorded, Settlement, Window,
-    key::{Key, Table},
+    Archive, Recorded, Settlement, Told, Window,
+    key::{Key, Place, Series, Table},
 };
 use crate::{
     Store,
@@ -21,11 +22,15 @@ impl<S: Store> Archive<S> {
         &mut self,
         world: &World,
         event: &Event,
-        json: Vec<u8>,
+        json: &[u8],
         trace: &mut Trace,
     ) -> Result<(), Problem> {
         let revision = event.revision;
-        self.staged.insert(Key::of(Table::Event).revision(revision).0, json);
+        if revision <= self.indexed {
+            return Ok(());
+        }
+        let place = Place::revision(revision);
+        self.tails.append(Series::Events, place, json);
         for conflict in trace.closed.drain(..) {
             self.record_conflict(conflict);
         }
@@ -40,10 +45,8 @@ impl<S: Store> Archive<S> {
             self.record_unsetting(world, id);
         }
         for &id in &trace.touched {
-            self.put(
-                Key::of(Table::Version).text(world[id].name.as_str()).revision(revision),
-                &world.version(id),
-            );
+            let series = Series::Versions(&world[id].name);
+            self.tails.append_packed(series, place, &world.version(id));
         }
         for &id in &trace.windows {
             self.record_window(world, id);
@@ -64,13 +67,19 @@ impl<S: Store> Archive<S> {
             );
         }
         for (agent, notice) in &trace.notices {
-            self.record_notice(world, agent, notice.clone());
+            self.tails.append_packed(
+                Series::Notices(agent),
+                Place::number(notice.seq),
+                &Told::of(world, notice),
+            );
         }
         Ok(())
     }
 
     pub fn record_settled(&mut self, revision: Revision, settled: bool) {
-        self.put(Key::of(Table::Settled).revision(revision), &settled);
+        if revision > self.indexed {
+            self.put(Key::of(Table::Settled).revision(revision), &settled);
+        }
     }
 
     fn record_written(
@@ -93,27 +102,26 @@ impl<S: Store> Archive<S> {
             self.record_conflict(Conflict { overturned: Some(revision), ..conflict });
         }
         for episode in &written.episodes {
-            let recorded = Recorded { agent: written.agent.clone(), time, episode };
-            self.put(
-                Key::of(Table::Episode).text(episode.node.as_str()).revision(revision),
-                &recorded,
-            );
+            let entry = match written.episodes.len() {
+                1 => Vec::new(),
+                _ => to_json(&Recorded { agent: written.agent.clone(), time, episode }),
+            };
+            let series = Series::Episodes(&episode.node);
+            self.tails.append(series, Place::revision(revision), &entry);
             let Some(from) = episode.valid_from else { continue };
-            let windows = Key::of(Table::Window).text(episode.node.as_str());
             match episode.outcome {
                 Outcome::Backdated { .. } => {
                     let authority = world.map.authority(&written.agent);
                     let window = Window { fact: revision, from, authority, overwritten: None };
-                    self.put(windows.time(from).revision(revision), &window);
+                    self.amend(&episode.node, Place::dated(from, revision), window);
                 }
                 Outcome::Applied { replaces: Revision::UNSET, .. } => {
                     let later =
-                        self.rows::<Window>(windows.clone().time(from).end(), windows.end(), false);
-                    for (key, window, _) in later.collect::<Result<Vec<_>, _>>()? {
-                        if key.last_revision() < revision
-                            && window.overwritten.is_none_or(|at| at > revision)
-                        {
-                            self.put(key, &Window { overwritten: Some(revision), ..window });
+                        self.windows(&episode.node, Place::end_of(from), Place::LAST, false);
+                    for (place, window) in later.collect::<Result<Vec<_>, _>>()? {
+                        if window.overwritten.is_none() {
+                            let overwritten = Window { overwritten: Some(revision), ..window };
+                            self.amend(&episode.node, place, overwritten);
                         }
                     }
                 }
@@ -140,10 +148,8 @@ impl<S: Store> Archive<S> {
             resolution: None,
         };
         let recorded = Recorded { agent: change.agent.clone(), time: world.time, episode };
-        self.put(
-            Key::of(Table::Episode).text(slot.name.as_str()).revision(world.revision),
-            &recorded,
-        );
+        let series = Series::Episodes(&slot.name);
+        self.tails.append(series, Place::revision(world.revision), &to_json(&recorded));
     }
 
     fn record_window(&mut self, world: &World, id: SlotId) {
@@ -157,30 +163,21 @@ impl<S: Store> Archive<S> {
             authority: world.authority_on(slot),
             overwritten: None,
         };
-        self.put(
-            Key::of(Table::Window).text(slot.name.as_str()).time(from).revision(change.revision),
-            &window,
-        );
+        let place = Place::dated(from, change.revision);
+        if (from, change.revision) == (world.time, world.revision) {
+            self.tails.append_packed(Series::Windows(&slot.name), place, &window);
+        } else {
+            self.amend(&slot.name, place, window);
+        }
     }
 
-    /// Values are left out of conflicts and notices, and looked up when these are read.
+    fn amend(&mut self, node: &NodeName, place: Place, window: Window) {
+        self.put(Key::of(Table::Amendment).text(node.as_str()).place(place), &window);
+    }
+
+    /// The values are left out, and looked up when the conflict is read.
     fn record_conflict(&mut self, mut conflict: Conflict) {
         conflict.rivals.iter_mut().for_each(|rival| rival.value = Value::default());
         self.put(Key::of(Table::Conflict).revision(conflict.id), &conflict);
-    }
-
-    fn record_notice(&mut self, world: &World, agent: &AgentName, mut notice: Notice) {
-        match &mut notice.news {
-            News::WorldUpdate(update) => update.value = Value::default(),
-            News::ConflictLost(loss) => loss.winner_value = Value::default(),
-            // `based_on` has no revision for a family's members, so each input's takes its place.
-            News::Redo(redo) => {
-                for (node, value) in &mut redo.inputs {
-                    let revision = world.slot(node.as_str()).map(|slot| slot.revision().0);
-                    *value = serde_json::Value::from(revision).into();
-                }
-            }
-        }
-        self.put(Key::of(Table::Notice).text(agent.as_str()).number(notice.seq), &notice);
     }
 }

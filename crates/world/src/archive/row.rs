@@ -27,15 +27,11 @@ pub(crate) struct Settlement {
 
 /// How a slot reads at one revision, apart from what its fact's episode holds.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub(crate) struct Version {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fact: Option<FactVersion>,
     /// The input that makes it stale, and whether that has changed or is stale itself.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub stale: Option<(NodeName, bool)>,
     /// For a whole family.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
 }
 
@@ -44,7 +40,7 @@ pub(crate) struct FactVersion {
     pub revision: Revision,
     pub confidence: Confidence,
     pub supporters: Vec<AgentName>,
-    pub inputs: BasedOn,
+    pub inputs: Vec<(NodeName, Revision)>,
     pub contested: bool,
     pub valid_from: Time,
 }
@@ -57,7 +53,6 @@ pub(crate) struct Window {
     pub from: Time,
     pub authority: i64,
     /// The revision at which a fact came to stand from an earlier time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overwritten: Option<Revision>,
 }
 
@@ -67,7 +62,11 @@ pub(crate) fn supporters(backers: &Backers) -> Vec<AgentName> {
 
 impl World {
     pub fn based_on(&self, inputs: &[Basis]) -> BasedOn {
-        inputs.iter().map(|basis| (self[basis.slot].name.clone(), basis.revision)).collect()
+        self.named(inputs).collect()
+    }
+
+    fn named(&self, inputs: &[Basis]) -> impl Iterator<Item = (NodeName, Revision)> {
+        inputs.iter().map(|basis| (self[basis.slot].name.clone(), basis.revision))
     }
 
     pub fn version(&self, id: SlotId) -> Version {
@@ -77,7 +76,7 @@ impl World {
                 revision: fact.position.revision,
                 confidence: fact.position.confidence,
                 supporters: supporters(&fact.position.backers),
-                inputs: self.based_on(&fact.position.inputs),
+                inputs: self.named(&fact.position.inputs).collect(),
                 contested: slot.is_contested(),
                 valid_from: fact.valid_from,
             }),

@@ -101,7 +101,9 @@ pub(super) fn check_value(
         return Err(Problem::new(Code::TooLarge, detail));
     }
     let fits = match declaration.strategy {
-        Strategy::Merge if !value.is_array() => Err("a `merge` node takes a list".to_owned()),
+        Strategy::Merge if !value.to_json().is_array() => {
+            Err("a `merge` node takes a list".to_owned())
+        }
         _ => declaration.check(value),
     };
     let misfit = |cause| format!("the value does not fit the schema of {node}: {cause}");

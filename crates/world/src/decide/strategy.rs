@@ -55,7 +55,10 @@ impl<S: Store> Rules<'_, S> {
     }
 
     fn merge(&self, draft: &Draft<'_>, fact: &Standing) -> Course {
-        let items = |value: &Value| value.as_array().cloned().unwrap_or_default().into_iter();
+        let items = |value: &Value| match value.to_json() {
+            serde_json::Value::Array(items) => items.into_iter(),
+            _ => Default::default(),
+        };
         let mut union: Vec<_> = items(&fact.position.value).collect();
         let digest = |item: &serde_json::Value| Value::from(item.clone()).digest();
         let mut seen: rustc_hash::FxHashSet<_> = union.iter().map(digest).collect();

@@ -4,7 +4,7 @@ use mwa_protocol::{
     Acknowledged, Acquired, Advise, AgentName, Answer, Assignment, Claim, Code, Conflict, Create,
     Created, Digest, Judge, Judged, NextWork, Operation, Problem, Register, Registered, Resolve,
     Retract, Revision, Status, Time, Value, Withdraw, Withdrawal, Work, Write,
-    event::{Body, Outcome, Written},
+    event::{Body, Event, Outcome, Written},
     limits,
 };
 use serde::Serialize;
@@ -168,7 +168,11 @@ impl<S: Store> Engine<S> {
         }
         let (id, request) = identity.map(|identity| (identity.id, identity.request)).unzip();
         let written = Written { id, request, ..decide(&self.rules(now)?)? };
-        let revision = self.stage(Body::Written(written.clone()), now)?.revision;
+        let Event { revision, body: Body::Written(written), .. } =
+            self.stage(Body::Written(written), now)?
+        else {
+            unreachable!("an event has the body that it was given");
+        };
         self.weigh_new_support(&written, now)?;
         Ok((revision, written))
     }

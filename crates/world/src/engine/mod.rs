@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use mwa_protocol::{
     AgentName, Code, Notice, Problem, Request, Revision, Time,
     event::{Body, Commit, Event, FORMAT},
-    limits,
+    limits, to_json,
 };
 
 pub use self::copy::Copier;
@@ -22,6 +22,9 @@ use crate::{
 
 /// The version of the index's rows and of snapshots. After a change, both are rebuilt from the log.
 pub const INDEX_VERSION: u32 = 1;
+
+/// History is indexed in memory, and goes to the store once there is this much of it.
+const UNFLUSHED_BYTES: usize = 8 * 1024 * 1024;
 
 /// What a commit adds around its events.
 const ENVELOPE_BYTES: usize = 64;
@@ -68,11 +71,15 @@ pub struct Confirmed {
 }
 
 impl<S: Store> Engine<S> {
-    /// An engine at revision 0, ready to create its world or to replay a log.
+    /// An engine at revision 0 on an empty store, ready to create its world or to replay a log.
     pub fn new(store: S) -> Self {
+        Self::on(Archive::new(store))
+    }
+
+    fn on(archive: Archive<S>) -> Self {
         Self {
             world: None,
-            archive: Archive::new(store),
+            archive,
             staged: VecDeque::new(),
             staged_bytes: 0,
             effects: Confirmed::default(),
@@ -84,10 +91,20 @@ impl<S: Store> Engine<S> {
     /// end of the log before executing anything.
     pub fn restore(store: S, snapshot: &[u8]) -> Result<Self, Problem> {
         let world = serde_json::from_slice(snapshot).map_err(|_| unreadable())?;
-        Ok(Self { world, ..Self::new(store) })
+        let engine = Self { world, ..Self::on(Archive::open(store)?) };
+        if engine.archive.indexed < engine.revision() { Err(unreadable()) } else { Ok(engine) }
     }
 
-    /// The standing state. Take it only while nothing is staged.
+    /// Moves the history that is indexed in memory to the store. Only while nothing is staged.
+    pub fn flush(&mut self) -> Result<(), Problem> {
+        self.archive.flush(self.revision())
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.archive.unflushed_bytes() == 0
+    }
+
+    /// The standing state. Take it right after a [`flush`](Self::flush).
     pub fn snapshot(&self) -> Vec<u8> {
         serde_json::to_vec(&self.world).expect("the state is plain data")
     }
@@ -153,12 +170,14 @@ impl<S: Store> Engine<S> {
         Some(Sealed { bytes, last: last? })
     }
 
-    /// Indexes the staged events, once the log has acknowledged all of them.
+    /// To be called once the log has acknowledged all staged events.
     pub fn confirm(&mut self) -> Result<Confirmed, Problem> {
         if let Some(problem) = self.fault.take() {
             return Err(problem);
         }
-        self.archive.flush()?;
+        if self.archive.unflushed_bytes() >= UNFLUSHED_BYTES {
+            self.flush()?;
+        }
         let mut confirmed = std::mem::take(&mut self.effects);
         let disputes = self.world.as_ref().map(|world| &world.disputes);
         confirmed.opened.retain(|id| {
@@ -170,7 +189,8 @@ impl<S: Store> Engine<S> {
     /// Applies and indexes a commit from the log. It decides nothing and wakes nobody.
     pub fn replay(&mut self, commit: Commit) -> Result<(), Problem> {
         for event in &commit.events {
-            self.apply(event, json_of(event))?;
+            let is_indexed = event.revision <= self.archive.indexed;
+            self.apply(event, &if is_indexed { Vec::new() } else { to_json(event) })?;
         }
         self.confirm().map(drop)
     }
@@ -202,7 +222,7 @@ impl<S: Store> Engine<S> {
     }
 
     fn stage_event(&mut self, event: &Event) -> Result<(), Problem> {
-        let json = json_of(event);
+        let json = to_json(event);
         let limit = limits::COMMIT_BYTES - ENVELOPE_BYTES;
         if json.len() > limit {
             return Err(Problem::too_large(
@@ -211,13 +231,13 @@ impl<S: Store> Engine<S> {
                 limit,
             ));
         }
-        self.apply(event, json.clone())?;
+        self.apply(event, &json)?;
         self.staged_bytes += json.len();
         self.staged.push_back((event.revision, json));
         Ok(())
     }
 
-    fn apply(&mut self, event: &Event, json: Vec<u8>) -> Result<(), Problem> {
+    fn apply(&mut self, event: &Event, json: &[u8]) -> Result<(), Problem> {
         let world = match (&mut self.world, &event.body) {
             (Some(world), _) => world,
             (empty, Body::Created { map }) => {
@@ -239,8 +259,4 @@ impl<S: Store> Engine<S> {
         self.effects.routes |= world.routes_revision == event.revision;
         Ok(())
     }
-}
-
-fn json_of(event: &Event) -> Vec<u8> {
-    serde_json::to_vec(event).expect("events are plain data")
 }

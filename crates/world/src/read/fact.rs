@@ -132,7 +132,7 @@ impl<S: Store> Reader<'_, S> {
             confidence: fact.confidence,
             reason,
             supporters: fact.supporters,
-            inputs: fact.inputs,
+            inputs: fact.inputs.into_iter().collect(),
             stale: version.stale.is_some(),
             stale_path: self.stale_path(node, version.stale, at, steps)?,
             contested: fact.contested,

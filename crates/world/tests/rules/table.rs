@@ -3,6 +3,7 @@
 //! Every test also checks, as it ends, that replay gives the live state, index and notices.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use mwa_protocol::{event::Commit, *};
 use mwa_world::{Engine, MemoryStore};
@@ -10,6 +11,8 @@ use serde_json::{Value as Json, json};
 
 pub struct Table {
     engine: Engine<MemoryStore>,
+    /// The lengths of the log at which the index was flushed.
+    flushed: Vec<usize>,
     pub now: Time,
     pub log: Vec<Vec<u8>>,
     /// Leaves open conflicts for the test to judge.
@@ -54,6 +57,7 @@ impl Table {
     pub fn new(map: Json) -> Self {
         let mut table = Self {
             engine: Engine::new(MemoryStore::default()),
+            flushed: Vec::new(),
             now: "2026-06-01T00:00:00Z".parse().unwrap(),
             log: Vec::new(),
             slow_arbiter: false,
@@ -105,6 +109,10 @@ impl Table {
                 self.now = self.now.plus_ms(1);
             }
             let confirmed = self.engine.confirm().unwrap();
+            // So that reads meet history in the store, in memory, and in both.
+            if self.log.len().is_multiple_of(5) {
+                self.flush();
+            }
             for (agent, notice) in confirmed.notices {
                 let pushed = self.pushed.entry(agent).or_default();
                 assert_eq!(notice.seq, pushed.len() as u64 + 1);
@@ -274,28 +282,38 @@ impl Table {
         }
     }
 
-    fn replayed(&self, mut engine: Engine<MemoryStore>, from: usize) -> Engine<MemoryStore> {
-        self.log[from..]
-            .iter()
-            .for_each(|bytes| engine.replay(Commit::parse(bytes).unwrap()).unwrap());
+    fn flush(&mut self) {
+        self.engine.flush().unwrap();
+        self.flushed.push(self.log.len());
+    }
+
+    fn replayed(
+        &self,
+        mut engine: Engine<MemoryStore>,
+        commits: Range<usize>,
+    ) -> Engine<MemoryStore> {
+        for at in commits {
+            engine.replay(Commit::parse(&self.log[at]).unwrap()).unwrap();
+            if self.flushed.binary_search(&(at + 1)).is_ok() {
+                engine.flush().unwrap();
+            }
+        }
         engine
     }
 
     /// Goes on from the log alone.
     pub fn restart(&mut self) {
-        self.engine = self.replayed(Engine::new(MemoryStore::default()), 0);
+        self.engine = self.replayed(Engine::new(MemoryStore::default()), 0..self.log.len());
     }
 
     fn check_replay(&mut self) {
-        let half = self.log.len() / 2;
-        let mut first_half = Engine::new(MemoryStore::default());
-        self.log[..half]
-            .iter()
-            .for_each(|bytes| first_half.replay(Commit::parse(bytes).unwrap()).unwrap());
+        self.flush();
+        let (half, all) = (self.log.len() / 2, self.log.len());
+        let first_half = self.replayed(Engine::new(MemoryStore::default()), 0..half);
         // As after a crash: an old snapshot, and an index that is ahead of it.
         let restored =
             Engine::restore(self.engine.store().clone(), &first_half.snapshot()).unwrap();
-        for engine in [self.replayed(first_half, half), self.replayed(restored, half)] {
+        for engine in [first_half, restored].map(|engine| self.replayed(engine, half..all)) {
             assert!(engine.snapshot() == self.engine.snapshot(), "replay gives another state");
             assert!(engine.store() == self.engine.store(), "replay gives another index");
         }

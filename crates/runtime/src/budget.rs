@@ -1,0 +1,71 @@
+//! Memory for requests that wait, shared fairly between worlds.
+//!
+//! A world may hold no more than is still free. One that is flooded so takes half at most, two
+//! take a third each, and a quiet world always finds room.
+
+use std::{collections::HashMap, sync::Arc};
+
+use mwa_protocol::WorldName;
+use parking_lot::Mutex;
+
+pub struct Budget(Arc<Mutex<Ledger>>);
+
+struct Ledger {
+    free: usize,
+    held: HashMap<WorldName, usize>,
+}
+
+/// Dropping it gives the bytes back.
+pub struct Share {
+    ledger: Arc<Mutex<Ledger>>,
+    world: WorldName,
+    bytes: usize,
+}
+
+impl Budget {
+    pub fn of(bytes: usize) -> Self {
+        Self(Arc::new(Mutex::new(Ledger { free: bytes, held: HashMap::new() })))
+    }
+
+    pub fn take(&self, world: &WorldName, bytes: usize) -> Option<Share> {
+        let Ledger { free, held } = &mut *self.0.lock();
+        let left = free.checked_sub(bytes)?;
+        let own = held.entry(world.clone()).or_default();
+        if *own > left {
+            return None;
+        }
+        (*own, *free) = (*own + bytes, left);
+        Some(Share { ledger: self.0.clone(), world: world.clone(), bytes })
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let Ledger { free, held } = &mut *self.ledger.lock();
+        *free += self.bytes;
+        match held.get_mut(&self.world) {
+            Some(own) if *own > self.bytes => *own -= self.bytes,
+            _ => drop(held.remove(&self.world)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floods_leave_room_for_a_quiet_world_and_give_all_back() {
+        let budget = Budget::of(1200);
+        let [one, other, quiet] = ["one", "other", "quiet"].map(|name| name.parse().unwrap());
+        let flood = |world| std::iter::from_fn(|| budget.take(world, 1)).collect::<Vec<_>>();
+        assert_eq!(flood(&one).len(), 600);
+        let both = std::iter::from_fn(|| budget.take(&one, 1).zip(budget.take(&other, 1)));
+        let both: Vec<_> = both.collect();
+        assert_eq!(both.len(), 400);
+        assert!(budget.take(&quiet, 400).is_some() && budget.take(&quiet, 401).is_none());
+        drop(both);
+        let ledger = budget.0.lock();
+        assert_eq!((ledger.free, ledger.held.len()), (1200, 0));
+    }
+}

@@ -1,0 +1,254 @@
+//! Lists that grow only at their end: the log, and each node's and agent's part of it.
+//!
+//! Every write adds to several, so an entry must cost far less than a row of the store. Entries
+//! gather in blocks, and each block is one row, under its series and the place of its first entry.
+
+use std::{borrow::Cow, collections::HashMap};
+
+use mwa_protocol::Problem;
+use serde::Serialize;
+use smol_str::SmolStr;
+
+use super::{
+    Archive,
+    key::{Key, Place, Series},
+    unreadable,
+};
+use crate::{Row, Store};
+
+/// A block is closed once it is this large. Reading one entry reads its whole block.
+const BLOCK_BYTES: usize = 4096;
+/// What a block takes in memory besides its entries.
+const BLOCK_OVERHEAD_BYTES: usize = 192;
+
+/// The blocks that are not in the store yet, which are the last of their series.
+#[derive(Default)]
+pub(super) struct Tails {
+    /// By the kind of series, and then by its node or agent.
+    blocks: [HashMap<SmolStr, Vec<Block>>; Series::KINDS],
+    /// Saves an allocation for each entry.
+    scratch: Vec<u8>,
+    pub bytes: usize,
+}
+
+struct Block {
+    first: Place,
+    entries: Vec<u8>,
+    /// The last entry, and where it begins.
+    last: (Place, usize),
+}
+
+impl Tails {
+    /// `place` must not lie before the end of the series. At the end, it replaces that entry.
+    pub fn append(&mut self, series: Series<'_>, place: Place, entry: &[u8]) {
+        let (kind, owner) = series.parts();
+        let blocks = self.blocks[kind].entry(owner.into()).or_default();
+        match blocks.last_mut() {
+            Some(block) if block.last.0 == place => block.entries.truncate(block.last.1),
+            Some(block) if block.entries.len() + entry.len() < BLOCK_BYTES => {}
+            previous => {
+                let entries = Vec::with_capacity(previous.map_or(64, |_| BLOCK_BYTES + 32));
+                blocks.push(Block { first: place, entries, last: (place, 0) });
+                self.bytes += BLOCK_OVERHEAD_BYTES;
+            }
+        }
+        let Some(Block { entries, last, .. }) = blocks.last_mut() else { return };
+        *last = (place, entries.len());
+        let mut header = [0; 32];
+        let header = postcard::to_slice(&(place, entry.len()), &mut header).expect("three numbers");
+        entries.extend_from_slice(header);
+        entries.extend_from_slice(entry);
+        self.bytes += header.len() + entry.len();
+    }
+
+    /// For the entries that every write makes, in which JSON would cost more than all the rest.
+    pub fn append_packed(&mut self, series: Series<'_>, place: Place, entry: &impl Serialize) {
+        let scratch = std::mem::take(&mut self.scratch);
+        let mut packed = postcard::to_extend(entry, scratch).expect("entries are plain data");
+        self.append(series, place, &packed);
+        packed.clear();
+        self.scratch = packed;
+    }
+
+    /// In no order.
+    pub fn take(&mut self) -> Vec<Row> {
+        let mut rows = Vec::new();
+        for (kind, owners) in std::mem::take(self).blocks.into_iter().enumerate() {
+            for (owner, blocks) in owners {
+                let key = |first| Key::series((kind, &owner)).place(first).0;
+                rows.extend(blocks.into_iter().map(|block| (key(block.first), block.entries)));
+            }
+        }
+        rows
+    }
+
+    fn of(&self, series: Series<'_>) -> &[Block] {
+        let (kind, owner) = series.parts();
+        self.blocks[kind].get(owner).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The place of a block's first entry, and its entries.
+type Found<'a> = Option<(Place, Cow<'a, [u8]>)>;
+
+impl Block {
+    fn found(&self) -> Found<'_> {
+        Some((self.first, Cow::Borrowed(&self.entries)))
+    }
+}
+
+fn entries(mut block: &[u8]) -> Result<Vec<(Place, &[u8])>, Problem> {
+    let mut entries = Vec::new();
+    while !block.is_empty() {
+        let ((place, length), rest) = postcard::take_from_bytes(block).map_err(|_| unreadable())?;
+        let entry;
+        (entry, block) = rest.split_at_checked(length).ok_or_else(unreadable)?;
+        entries.push((place, entry));
+    }
+    Ok(entries)
+}
+
+impl<S: Store> Archive<S> {
+    /// The last entry that is not past `place`.
+    pub(super) fn entry_by(
+        &self,
+        series: Series<'_>,
+        place: Place,
+    ) -> Result<Option<(Place, Vec<u8>)>, Problem> {
+        let Some((_, block)) = self.block_by(series, place, true)? else { return Ok(None) };
+        let found = entries(&block)?.into_iter().rfind(|(at, _)| *at <= place);
+        Ok(found.map(|(at, entry)| (at, entry.to_vec())))
+    }
+
+    pub(super) fn entry_at(
+        &self,
+        series: Series<'_>,
+        place: Place,
+    ) -> Result<Option<Vec<u8>>, Problem> {
+        Ok(self.entry_by(series, place)?.filter(|(at, _)| *at == place).map(|(_, entry)| entry))
+    }
+
+    /// The entries after `place` or, with `reverse`, those before it.
+    pub(super) fn entries_beyond(
+        &self,
+        series: Series<'_>,
+        place: Place,
+        reverse: bool,
+    ) -> impl Iterator<Item = Result<(Place, Vec<u8>), Problem>> {
+        // The first place of the block that was read last.
+        let mut read = None;
+        let mut next_block = move || {
+            let found = match (read, reverse) {
+                (_, true) => self.block_by(series, read.unwrap_or(place), false)?,
+                (Some(read), false) => self.block_after(series, read)?,
+                (None, false) => self.block_to_go_on_from(series, place)?,
+            };
+            let Some((first, block)) = found else { return Ok(None) };
+            read = Some(first);
+            let mut beyond = entries(&block)?;
+            beyond.retain(|(at, _)| if reverse { *at < place } else { *at > place });
+            if reverse {
+                beyond.reverse();
+            }
+            Ok(Some(beyond.into_iter().map(|(at, entry)| Ok((at, entry.to_vec()))).collect()))
+        };
+        let mut failed = false;
+        let blocks = std::iter::from_fn(move || match (!failed).then(&mut next_block)? {
+            Ok(block) => block,
+            Err(problem) => {
+                failed = true;
+                Some(vec![Err(problem)])
+            }
+        });
+        blocks.flatten()
+    }
+
+    fn block_to_go_on_from(&self, series: Series<'_>, place: Place) -> Result<Found<'_>, Problem> {
+        // A subscriber that is up to date asks for exactly this, and need not wait for the store.
+        match self.tails.of(series).first() {
+            Some(tail) if tail.first == Place::number(place.number.saturating_add(1)) => {
+                Ok(tail.found())
+            }
+            _ => match self.block_by(series, place, true)? {
+                None => self.block_after(series, place),
+                found => Ok(found),
+            },
+        }
+    }
+
+    /// The last block that begins before `place`, or `at` it.
+    fn block_by(&self, series: Series<'_>, place: Place, at: bool) -> Result<Found<'_>, Problem> {
+        let tail = self.tails.of(series);
+        let begun = tail.partition_point(|block| block.first < place || at && block.first == place);
+        match tail[..begun].last() {
+            Some(block) => Ok(block.found()),
+            None => {
+                let from = Key::series(series.parts());
+                let to = from.clone().place(place);
+                self.stored_block(&from, &if at { to.end() } else { to }, true)
+            }
+        }
+    }
+
+    /// The first block that begins after `place`.
+    fn block_after(&self, series: Series<'_>, place: Place) -> Result<Found<'_>, Problem> {
+        let tail = self.tails.of(series);
+        let begun = tail.partition_point(|block| block.first <= place);
+        let key = Key::series(series.parts());
+        let (from, to) = (key.clone().place(place).end(), key.end());
+        let stored = if begun == 0 { self.stored_block(&from, &to, false)? } else { None };
+        Ok(stored.or_else(|| tail.get(begun)?.found()))
+    }
+
+    fn stored_block(&self, from: &Key, to: &Key, reverse: bool) -> Result<Found<'_>, Problem> {
+        let row = self.store.scan(&from.0, &to.0, reverse, 1)?.pop();
+        Ok(row.map(|(key, block)| (Key(key).last_place(), Cow::Owned(block))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use mwa_protocol::Revision;
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+    use crate::MemoryStore;
+
+    #[test]
+    fn a_series_reads_as_a_sorted_map_wherever_its_blocks_are_cut() {
+        let nodes = ["a", "b", "bb"].map(|name| name.parse().unwrap());
+        let [before, series, after] = nodes.each_ref().map(Series::Versions);
+        for seed in 0..20 {
+            let mut random = ChaCha8Rng::seed_from_u64(seed);
+            let mut archive = Archive::new(MemoryStore::default());
+            let (mut model, mut number) = (BTreeMap::new(), 1);
+            for _ in 0..80 {
+                let entry = vec![random.random(); random.random_range(0..3000)];
+                for (series, entry) in [(before, &[1][..]), (series, &entry), (after, &[2])] {
+                    archive.tails.append(series, Place::number(number), entry);
+                }
+                model.insert(number, entry);
+                let step = random.random_range(0..3);
+                if step > 0 && random.random_ratio(1, 8) {
+                    archive.flush(Revision(number)).unwrap();
+                }
+                number += step;
+            }
+            for at in 0..number + 2 {
+                let read = |reverse| -> Vec<_> {
+                    let entries = archive.entries_beyond(series, Place::number(at), reverse);
+                    entries.map(Result::unwrap).map(|(at, entry)| (at.number, entry)).collect()
+                };
+                let owned = |(at, entry): (&u64, &Vec<u8>)| (*at, entry.clone());
+                assert!(read(false).into_iter().eq(model.range(at + 1..).map(owned)));
+                assert!(read(true).into_iter().eq(model.range(..at).rev().map(owned)));
+                let latest = archive.entry_by(series, Place::number(at)).unwrap();
+                let latest = latest.map(|(at, entry)| (at.number, entry));
+                assert!(latest == model.range(..=at).next_back().map(owned));
+            }
+        }
+    }
+}
