@@ -79,8 +79,8 @@ pub fn not_stored(error: impl std::error::Error + 'static) -> Problem {
 
 pub fn storage_full() -> Problem {
     unavailable(
-        "NATS's storage is full, so nothing can be written until its limit is raised \
-         (`max_file_store`) or a world is deleted",
+        "NATS's storage is full, and will be until its limit is raised (`max_file_store`) or a \
+         world is deleted",
     )
 }
 

@@ -218,16 +218,17 @@ async fn stand_still(
 
 async fn delete(shared: &Arc<Shared>, world: &WorldName) -> Result<(), Problem> {
     let log = shared.logs.open(world).await.ok().flatten();
-    let condemned = projector::condemn(shared, world).await;
-    // A full NATS has room for that record only afterwards.
-    let postponed = condemned.as_ref().is_err_and(is_full);
-    if !postponed {
-        condemned?;
-    }
+    let condemn = || projector::condemn(shared, world);
+    // A full NATS has room for that record only afterwards, and a cluster only after an election.
+    let postponed = match condemn().await {
+        Err(problem) if !is_full(&problem) && !shared.cluster.lease.lacks_room() => {
+            return Err(problem);
+        }
+        condemned => condemned.is_err(),
+    };
     shared.logs.delete(world).await?;
     if postponed
-        && let Err(problem) =
-            (|| projector::condemn(shared, world)).retry(ConstantBuilder::new()).await
+        && let Err(problem) = condemn.retry(ConstantBuilder::new().with_max_times(15)).await
     {
         tracing::warn!(%world, "the graph of the deleted world is left behind: {problem}");
     }

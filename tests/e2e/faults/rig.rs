@@ -159,7 +159,7 @@ impl Rig {
     }
 
     /// Takes up all of NATS's storage, until the leases have lapsed. Every server must then say
-    /// why it cannot write, and must still read.
+    /// why it cannot write.
     pub async fn fill(&self, world: &str) {
         let ballast = Config { name: BALLAST.into(), num_replicas: SIZE, ..Config::default() };
         eventually("the ballast has a stream", async || {
@@ -186,7 +186,6 @@ impl Rig {
                 problem["detail"].as_str()?.contains("storage is full").then_some(())
             })
             .await;
-            server.client().get::<serde_json::Value>(&format!("{w}/facts/plan")).await.unwrap();
         }
     }
 

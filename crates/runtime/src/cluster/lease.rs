@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::bucket::Bucket;
+use super::{bucket::Bucket, gauge::Gauge};
 use crate::{
     error::{is_full, storage_full, unavailable},
     hedge::hedged,
@@ -26,6 +26,8 @@ const LIFETIME: Duration = Duration::from_secs(5);
 const TRUSTED_FOR: Duration = Duration::from_secs(4);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// For what is only worth a try between two renewals.
+const BRIEFLY: Duration = Duration::from_millis(500);
 /// How long the other servers may need to renew, after a fault of NATS that stopped them all.
 const RECOVERY: Duration = Duration::from_millis(1500);
 
@@ -64,6 +66,8 @@ pub struct Lease {
     key: String,
     client: Client,
     leases: Bucket,
+    /// Where the leases are replicated.
+    gauge: Option<Gauge>,
     renewal: Mutex<Option<(Term, Renewal)>>,
     /// When the present term began, unless it is the first.
     resumed: Mutex<Option<Instant>>,
@@ -83,6 +87,7 @@ impl Lease {
             key: format!("{}{name}", if sequences { SEQUENCER } else { HELPER }),
             client: jetstream.client(),
             leases: Bucket::open(jetstream, "mwa_leases", replicas, Some(LIFETIME)).await?,
+            gauge: if replicas > 1 { Some(Gauge::open(jetstream).await) } else { None },
             renewal: Mutex::default(),
             resumed: Mutex::default(),
             trouble: Mutex::default(),
@@ -148,15 +153,23 @@ impl Lease {
             let stored = timeout(TRUSTED_FOR, self.leases.set(&self.key)).await;
             stored.map_err(|_| unavailable("NATS does not answer"))?.map(|()| renewal)
         };
-        hedged(attempt).await.map(|renewal| self.note(renewal)).inspect_err(|problem| {
-            // A full cluster keeps changing leaders, which causes other errors in between.
-            if !(self.lacks_room() && self.is_connected()) {
-                let before = self.trouble.lock().replace(problem.clone());
-                if before.is_none() || is_full(problem) {
-                    tracing::warn!("the lease was not renewed: {problem}");
-                }
+        let mut problem = match hedged(attempt).await {
+            Ok(renewal) => {
+                self.note(renewal);
+                return Ok(());
             }
-        })
+            Err(problem) => problem,
+        };
+        if let Some(gauge) = &self.gauge
+            && timeout(BRIEFLY, gauge.reads_full()).await == Ok(true)
+        {
+            problem = storage_full();
+        }
+        let before = self.trouble.lock().replace(problem.clone());
+        if before.is_none_or(|before| is_full(&problem) && before != problem) {
+            tracing::warn!("the lease was not renewed: {problem}");
+        }
+        Err(problem)
     }
 
     fn note(&self, renewal: Renewal) {
@@ -185,16 +198,17 @@ impl Lease {
             let mut hopeful = Instant::now();
             while self.renew().await.is_err() {
                 if self.lacks_room() {
-                    sleep(RENEW_EVERY).await;
+                    sleep(BRIEFLY).await;
+                    hopeful = Instant::now();
                     continue;
                 }
                 // This node may be cut off from a majority that is doing well.
                 if hopeful.elapsed() > LIFETIME && self.is_connected() {
-                    let _ = timeout(RETRY_PAUSE, self.client.force_reconnect()).await;
+                    let _ = timeout(BRIEFLY, self.client.force_reconnect()).await;
                     hopeful = Instant::now();
                 }
                 let ensure = async { records.ensure().await.and(self.leases.ensure().await) };
-                let _ = timeout(5 * RETRY_PAUSE, ensure).await;
+                let _ = timeout(BRIEFLY, ensure).await;
                 sleep(RETRY_PAUSE).await;
             }
         }

@@ -6,6 +6,7 @@
 mod adoption;
 mod bucket;
 mod forward;
+mod gauge;
 mod helpers;
 mod lease;
 mod peers;

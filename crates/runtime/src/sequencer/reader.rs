@@ -54,6 +54,10 @@ pub async fn read_while_full(
             Ok(state) => {
                 waiting.extend(reads.into_iter().filter_map(|call| read(shared, state, call)))
             }
+            // A full cluster's logs lose their leaders, and then nobody can say where one ends.
+            Err(problem) if problem.code.is_transient() => {
+                reads.into_iter().for_each(|call| call.answer(Err(storage_full())));
+            }
             Err(problem) => reads.into_iter().for_each(|call| call.answer(Err(problem.clone()))),
         }
     }
