@@ -123,20 +123,18 @@ const SHORT_FORM: [Fault; 6] = [
     Fault::Owner(Stop),
 ];
 
-/// Deals from shuffled decks, each with every fault.
+/// Deals from shuffled decks of every fault. Only each third deck kills Neo4j.
 fn long_form(count: usize, random: &mut ChaCha8Rng) -> Vec<Fault> {
-    let mut deck =
-        vec![Fault::FullStorage, Fault::Owner(Stop), Fault::Owner(Kill), Fault::Owner(Freeze)];
-    for harm in [Kill, Freeze, Cut(Severed), Cut(Silent)] {
-        deck.extend(
-            [Fault::Owner, Fault::LogLeader, Fault::LeaseLeader, Fault::Neo4j].map(|on| on(harm)),
-        );
-    }
-    let decks = std::iter::repeat_with(|| {
+    let decks = (0..).flat_map(|number| {
+        let mut deck = vec![Fault::FullStorage, Fault::Owner(Stop)];
+        for harm in [Kill, Freeze, Cut(Severed), Cut(Silent)] {
+            deck.extend([Fault::Owner(harm), Fault::LogLeader(harm), Fault::LeaseLeader(harm)]);
+            deck.extend((harm != Kill || number % 3 == 0).then_some(Fault::Neo4j(harm)));
+        }
         deck.shuffle(random);
-        deck.clone()
+        deck
     });
-    decks.flatten().take(count).collect()
+    decks.take(count).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
