@@ -26,6 +26,8 @@ const LIFETIME: Duration = Duration::from_secs(5);
 const TRUSTED_FOR: Duration = Duration::from_secs(4);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// How long renewals may fail through one node of a cluster before another is tried.
+const NODE_PATIENCE: Duration = Duration::from_secs(3);
 /// For what is only worth a try between two renewals.
 const BRIEFLY: Duration = Duration::from_millis(500);
 /// How long the other servers may need to renew, after a fault of NATS that stopped them all.
@@ -66,7 +68,7 @@ pub struct Lease {
     key: String,
     client: Client,
     leases: Bucket,
-    /// Where the leases are replicated.
+    /// None unless the leases are replicated.
     gauge: Option<Gauge>,
     renewal: Mutex<Option<(Term, Renewal)>>,
     /// When the present term began, unless it is the first.
@@ -203,7 +205,8 @@ impl Lease {
                     continue;
                 }
                 // This node may be cut off from a majority that is doing well.
-                if hopeful.elapsed() > LIFETIME && self.is_connected() {
+                if self.gauge.is_some() && hopeful.elapsed() > NODE_PATIENCE && self.is_connected()
+                {
                     let _ = timeout(BRIEFLY, self.client.force_reconnect()).await;
                     hopeful = Instant::now();
                 }
