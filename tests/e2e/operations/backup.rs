@@ -83,7 +83,7 @@ async fn a_backup_under_load_restores_a_prefix_with_its_notices_ids_and_tokens()
     for (name, load) in names.iter().zip(&loads) {
         load.make_progress().await;
         acknowledged
-            .push(source.server.write(name, "a", "plan", json!(1)).await["revision"].take());
+            .push(source.server.get(&format!("/v1/worlds/{name}")).await["revision"].take());
     }
 
     let shelf = Shelf::of(&source.server).await;
