@@ -19,6 +19,7 @@ impl Default for Copier {
 impl Copier {
     /// After an error the copier is unusable.
     pub fn add(&mut self, event: &Event) -> Result<(), Problem> {
+        self.0.world.iter().try_for_each(|world| world.check_coherence(event))?;
         self.0.stage_event(event)?;
         self.0.confirm().map(drop)
     }

@@ -3,6 +3,7 @@
 //! Each checksum covers its line and all before it, so a line that was edited, moved or lost shows
 //! at once. It covers the JSON's meaning, so line endings and white space may change.
 
+mod coherence;
 mod redaction;
 
 use mwa_protocol::{

@@ -45,6 +45,10 @@ impl<S: Store> Reader<'_, S> {
             let standing =
                 self.fact(&node, at, None, LISTED_STEPS)?.filter(|fact| fact.revision == revision);
             let is_standing = standing.is_some();
+            // An import keeps no history, so it cannot tell that an old input never existed.
+            if !is_standing && self.archive.episode(&node, revision)?.is_none() {
+                continue;
+            }
             let mut fact = standing.map_or_else(|| self.as_written(&node, revision), Ok)?;
             fact.inputs = self.member_by_member(fact.inputs)?;
             let read = fact.inputs.iter().filter(|(_, revision)| **revision != Revision::UNSET);

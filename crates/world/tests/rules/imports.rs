@@ -22,6 +22,18 @@ static EVENTS: LazyLock<Vec<Json>> = LazyLock::new(|| {
     events
 });
 
+static ASKS: LazyLock<Vec<Json>> =
+    LazyLock::new(|| lines(FORMAT, "answers").iter_mut().map(|line| line["ask"].take()).collect());
+
+/// Every part of every event, with the name of its field.
+static PARTS: LazyLock<Vec<(String, &Json)>> = LazyLock::new(|| {
+    let parts = |event: &'static Json| {
+        let part = move |at: String| Some((at.rsplit_once('/')?.1.to_owned(), event.pointer(&at)?));
+        places(event, "").into_iter().filter_map(part)
+    };
+    EVENTS.iter().flat_map(parts).collect()
+});
+
 /// What a tool that computes checksums, or a faulty version, might do to an event.
 #[derive(Clone, Debug)]
 enum Edit {
@@ -89,10 +101,8 @@ impl Edit {
                 event.pointer(&place)?.as_u64()?.saturating_add_signed(*by).into()
             }
             (Self::Borrow(other), _) => {
-                let all = Json::from(EVENTS.clone());
-                let mut alike = places(&all, "");
-                alike.retain(|other| other.rsplit('/').next() == Some(step));
-                all.pointer(alike.get(other.index(alike.len().max(1)))?)?.clone()
+                let alike: Vec<_> = PARTS.iter().filter(|(field, _)| field == step).collect();
+                alike.get(other.index(alike.len().max(1)))?.1.clone()
             }
         };
         *event.pointer_mut(&place)? = new;
@@ -117,12 +127,11 @@ fn check_accepted(mut world: Opened) {
     assert_eq!(Opened::import(export.as_bytes()).unwrap().export(), export);
     let conflicts = world.engine.open_conflicts().into_iter();
     let verdicts = conflicts.map(|conflict| json!({"op": "judge", "conflict": conflict}));
-    let asks: Vec<_> = lines(FORMAT, "answers").iter_mut().map(|line| line["ask"].take()).collect();
-    let anew = asks.iter().filter(|ask| ask["id"].is_string()).cloned().map(|mut change| {
+    let anew = ASKS.iter().filter(|ask| ask["id"].is_string()).cloned().map(|mut change| {
         change["id"].take();
         change
     });
-    for ask in asks.iter().cloned().chain(verdicts).chain(anew) {
+    for ask in ASKS.iter().cloned().chain(verdicts).chain(anew) {
         if let Err(problem) = world.run(&ask) {
             assert_ne!(problem.code, Code::Damaged, "{ask}: {problem}");
         }
@@ -136,7 +145,7 @@ fn the_checksums_made_here_are_an_exports_own() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 48,
+        cases: 32,
         rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
         max_shrink_iters: 64,

@@ -60,14 +60,14 @@ impl Opened {
         Ok(serde_json::from_slice(&answer?.body()).unwrap())
     }
 
-    pub fn events(&mut self) -> Vec<Event> {
+    fn events(&mut self) -> Vec<Event> {
         self.engine.call(GetLog::default(), self.now).unwrap().events
     }
 
     pub fn export(&mut self) -> String {
-        let mut exporter = Exporter::default();
+        let (events, mut exporter) = (self.events(), Exporter::default());
         let header = exporter.header("stored".parse().unwrap(), self.engine.revision());
-        self.events().iter().fold(header, |text, event| text + &exporter.event(event))
+        events.iter().fold(header, |text, event| text + &exporter.event(event))
     }
 }
 

@@ -86,7 +86,8 @@ impl Story {
         self.run("transact", json!({"agent": "a", "writes": writes}));
         self.set("b", "summary", "two files");
         self.set("a", "target", "edge");
-        self.set("user", "memory", "stateful");
+        let clash = self.set("user", "memory", "stateful");
+        self.run("judge", json!({"conflict": clash}));
     }
 
     fn conflicts(&mut self) {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use mwa_protocol::{event::Commit, *};
-use mwa_world::{Engine, MemoryStore};
+use mwa_world::{Copier, Engine, MemoryStore};
 use serde_json::{Value as Json, json};
 
 pub struct Table {

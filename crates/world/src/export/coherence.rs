@@ -1,0 +1,111 @@
+//! Checks that an imported event speaks of the world as it stands.
+//!
+//! Replay trusts the log. An import cannot, since any tool can compute checksums, and an event
+//! that names the wrong fact would be applied without complaint and break later reads.
+
+use itertools::Itertools;
+use mwa_protocol::{
+    Claim, NodeName, Problem, Revision,
+    event::{Action, Body, Effects, Episode, Event, FactRef, Input, Outcome, Verdict, Written},
+    limits,
+};
+
+use crate::{
+    apply::damaged,
+    state::{Dispute, Slot, World},
+};
+
+type Fault = Result<(), &'static str>;
+
+fn demand(holds: bool, fault: &'static str) -> Fault {
+    holds.then_some(()).ok_or(fault)
+}
+
+impl World {
+    pub(crate) fn check_coherence(&self, event: &Event) -> Result<(), Problem> {
+        let fault = match &event.body {
+            Body::Written(written) => self.check_written(written),
+            Body::Judged(verdict) => self.check_verdict(verdict),
+            Body::Claimed { claim } => self.check_claim(claim),
+            _ => Ok(()),
+        };
+        fault.map_err(|fault| damaged(format_args!("revision {} {fault}", event.revision)))
+    }
+
+    fn standing_revision(&self, node: &NodeName) -> Revision {
+        self.slot(node.as_str()).map_or(Revision::UNSET, Slot::revision)
+    }
+
+    fn stands(&self, node: &NodeName, revision: Revision) -> bool {
+        revision != Revision::UNSET && revision == self.standing_revision(node)
+    }
+
+    fn dispute_about(&self, node: &NodeName) -> Option<&Dispute> {
+        self.dispute_on(self.slot(node.as_str())?)
+    }
+
+    fn check_written(&self, written: &Written) -> Fault {
+        let episodes = &written.episodes;
+        demand(!episodes.is_empty(), "has no episode")?;
+        demand(episodes.iter().map(|it| &it.node).all_unique(), "has two episodes on one node")?;
+        episodes.iter().try_for_each(|episode| self.check_episode(episode))?;
+        self.check_effects(&written.effects)
+    }
+
+    fn check_episode(&self, episode: &Episode) -> Fault {
+        demand(self.map.find(&episode.node).is_some(), "names an unknown node")?;
+        let depth = episode.value.depth().max(episode.asserted().depth());
+        demand(depth <= limits::VALUE_DEPTH, "has a value that is nested too deep")?;
+        self.check_inputs(&episode.inputs)?;
+        let (standing, own) = (self.standing_revision(&episode.node), self.revision.next());
+        match &episode.outcome {
+            Outcome::Applied { replaces: fact, .. } | Outcome::Agreed { fact, .. } => {
+                demand(*fact == standing, "replaces or supports a fact that does not stand")
+            }
+            Outcome::Contested { conflict, rival, against, .. } => {
+                let dispute = self.dispute_about(&episode.node);
+                demand(episode.action == Action::Write, "contests with a retraction")?;
+                demand(*conflict == dispute.map_or(own, |it| it.id), "is in the wrong conflict")?;
+                let is_known = dispute.is_some_and(|it| it.challenger(*rival).is_some());
+                demand(*rival == own || is_known, "backs an unknown rival")?;
+                let all_stand = against.iter().all(|fact| self.stands(&fact.node, fact.revision));
+                demand(all_stand, "contests a fact that does not stand")
+            }
+            Outcome::Backdated { .. } | Outcome::Rejected { .. } => Ok(()),
+        }
+    }
+
+    fn check_verdict(&self, verdict: &Verdict) -> Fault {
+        let dispute = self.dispute_about(&verdict.node).filter(|it| it.id == verdict.conflict);
+        let dispute = dispute.ok_or("judges a conflict that does not wait on its node")?;
+        let is_rival = |FactRef { node, revision }: &FactRef| {
+            self.stands(node, *revision)
+                || *node == verdict.node && dispute.challenger(*revision).is_some()
+        };
+        demand(verdict.winner.as_ref().is_none_or(is_rival), "names a winner that is no rival")?;
+        let standing = self.standing_revision(&verdict.node);
+        let replaces = verdict.asserts.as_ref().map_or(standing, |it| it.replaces);
+        demand(replaces == standing, "replaces a fact that does not stand")?;
+        let waiting: Vec<_> = dispute.waiters.iter().map(|it| it.episode).sorted().collect();
+        let mut settled = verdict.applied.iter().chain(&verdict.rejected).chain(&verdict.carried);
+        let all_wait = settled.all(|episode| waiting.binary_search(episode).is_ok());
+        demand(all_wait, "settles an episode that is not waiting")?;
+        self.check_inputs(verdict.inputs.as_deref().unwrap_or_default())?;
+        self.check_effects(&verdict.effects)
+    }
+
+    fn check_claim(&self, claim: &Claim) -> Fault {
+        let renews = |old: &Claim| (&old.node, &old.skill) == (&claim.node, &claim.skill);
+        let is_new = claim.token == self.revision.next();
+        demand(is_new || self.claims.get(&claim.token).is_some_and(renews), "has a wrong token")
+    }
+
+    fn check_inputs(&self, inputs: &[Input]) -> Fault {
+        demand(inputs.iter().all(|it| it.revision <= self.revision.next()), "reads the future")
+    }
+
+    fn check_effects(&self, effects: &Effects) -> Fault {
+        let all_stand = effects.retracted.iter().all(|it| self.stands(&it.node, it.revision));
+        demand(all_stand, "retracts a fact that does not stand")
+    }
+}
