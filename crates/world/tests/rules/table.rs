@@ -308,6 +308,12 @@ impl Table {
 
     fn check_replay(&mut self) {
         self.flush();
+        // The start of a long log will do.
+        let mut copier = Copier::default();
+        let commits = self.log.iter().take(500).map(|bytes| Commit::parse(bytes).unwrap());
+        for event in commits.flat_map(|commit| commit.events) {
+            copier.add(&event).expect("the log can be forked");
+        }
         let (half, all) = (self.log.len() / 2, self.log.len());
         let first_half = self.replayed(Engine::new(MemoryStore::default()), 0..half);
         // As after a crash: an old snapshot, and an index that is ahead of it.
