@@ -4,6 +4,9 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Code, Problem, limits};
 
+/// The parser takes an object with this key for a wrapper, and gives what its text says instead.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
 /// Compact JSON of one of MWA's own types, in a buffer that an ordinary message does not outgrow.
 pub fn to_json(plain: &impl Serialize) -> Vec<u8> {
     let mut json = Vec::with_capacity(1024);
@@ -48,7 +51,7 @@ fn explain<T: DeserializeOwned>(bytes: &[u8], error: &serde_json::Error) -> Prob
     Problem::invalid(traced.map_or(message, |traced| traced.to_string()))
 }
 
-/// What has to be seen in the text, because parsing loses it or costs too much.
+/// What has to be seen in the text, because parsing changes it or costs too much.
 struct Survey<'a> {
     /// The first integer that a parser would silently turn into a float.
     oversized: Option<&'a str>,
@@ -68,6 +71,10 @@ impl<'a> Survey<'a> {
             match byte {
                 b'"' => {
                     at = end_of_string(bytes, at);
+                    if is_reserved_key(&bytes[start..at], &bytes[at..]) {
+                        let detail = format!("the key {RESERVED_KEY:?} is reserved; rename it");
+                        return Err(Problem::invalid(detail));
+                    }
                 }
                 b'-' | b'0'..=b'9' => {
                     let in_number = |byte: &&u8| b"0123456789.eE+-".contains(byte);
@@ -105,6 +112,13 @@ fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
         at += 1;
     }
     bytes.len()
+}
+
+/// `quoted` may spell it with escapes, each of up to six bytes.
+fn is_reserved_key(quoted: &[u8], rest: &[u8]) -> bool {
+    (RESERVED_KEY.len() + 2..=6 * RESERVED_KEY.len() + 2).contains(&quoted.len())
+        && rest.trim_ascii_start().starts_with(b":")
+        && serde_json::from_slice::<String>(quoted).is_ok_and(|key| key == RESERVED_KEY)
 }
 
 fn oversized_integer(number: &[u8]) -> Option<&str> {

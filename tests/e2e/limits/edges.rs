@@ -142,6 +142,7 @@ async fn what_cannot_be_kept_is_refused_within_a_cap_on_memory() {
         ("[1e400]".to_owned(), "out of range"),
         (r#""cut \ud83d""#.to_owned(), "surrogate"),
         (r#"{"\ude00":1}"#.to_owned(), "surrogate"),
+        (r#"{"\u0024serde_json::private::RawValue" : "1"}"#.to_owned(), "reserved"),
         (nested(100_000), "too deep"),
         (brackets(300_000), "262144"),
         (brackets(4_000_000), "1040000"),
