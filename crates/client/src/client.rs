@@ -4,7 +4,11 @@ use std::{error::Error as _, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use mwa_protocol::{Operation, Problem, Request, Value, WorldName, Worlds};
-use reqwest::{Method, RequestBuilder, Response, header::HeaderValue, redirect};
+use reqwest::{
+    Method, RequestBuilder, Response,
+    header::{HeaderMap, HeaderValue},
+    redirect,
+};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::Url;
@@ -25,6 +29,7 @@ pub struct Client {
     /// Marked as sensitive, which hides it from `Debug`.
     pub(crate) authorization: HeaderValue,
     pub(crate) patience: Duration,
+    trace: HeaderMap,
 }
 
 impl Client {
@@ -51,12 +56,21 @@ impl Client {
             http = http.tls_certs_only([]);
         }
         let http = http.build().map_err(|error| Error::Setup(root_cause(&error)))?;
-        Ok(Self { http, url, authorization, patience: DEFAULT_PATIENCE })
+        Ok(Self { http, url, authorization, patience: DEFAULT_PATIENCE, trace: HeaderMap::new() })
     }
 
     /// How long to keep retrying while the server is away or busy. The default is 30 seconds.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Makes its requests part of a trace, given as W3C `traceparent`. Malformed text is ignored.
+    pub fn within_trace(self, traceparent: &str) -> Self {
+        let mut trace = HeaderMap::new();
+        if let Ok(value) = HeaderValue::try_from(traceparent) {
+            trace.insert("traceparent", value);
+        }
+        Self { trace, ..self }
     }
 
     /// The server's address, without a closing slash.
@@ -129,6 +143,7 @@ impl Client {
         self.http
             .request(method, format!("{}{path}", self.url()))
             .header(reqwest::header::AUTHORIZATION, self.authorization.clone())
+            .headers(self.trace.clone())
             .timeout(ANSWER_TIME)
     }
 

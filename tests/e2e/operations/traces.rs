@@ -211,10 +211,8 @@ async fn a_write_is_followed_across_servers_through_commit_verdict_projection_an
     client.request_with_headers(subject, headers, write.into()).await.unwrap();
     assert!(next_header(&mut heard, "traceparent").await.unwrap().contains(&trace_id(3)));
 
-    let unknown = json!({"agent": "a", "node": VALUE, "value": 1});
-    send(api.request("POST W/writes").header("traceparent", traceparent(4)).json(&unknown))
-        .await
-        .unwrap_err();
+    let world = api.server.client().within_trace(&traceparent(4)).world(api.world.parse().unwrap());
+    world.session("a".parse().unwrap()).write(VALUE, VALUE).await.unwrap_err();
     receiver.assert_trace(4, &["front: caller > mwa.write unknown_node"]).await;
     assert!(!receiver.text().contains(VALUE) && !receiver.text().contains(ADMIN_TOKEN));
 }
