@@ -1,6 +1,6 @@
 //! The benchmarks of the server at a tiny size. Each checks its own results.
 
-use std::fs;
+use std::{env, fs};
 
 use futures::TryStreamExt;
 use mwa_stack::fixture;
@@ -11,9 +11,10 @@ use crate::support::{ADMIN_TOKEN, Server};
 async fn check(server: &Server, arguments: &str, rows: usize) {
     let mut command = tokio::process::Command::from(server.command());
     command.args(["--json", "bench"]).args(arguments.split(' ')).env("MWA_DATA", server.data());
-    // Its home is empty, so it would otherwise build a NATS of its own.
-    let nats = fixture::nats_program().await;
-    command.env("PATH", format!("{}:/bin:/usr/bin", nats.parent().unwrap().display()));
+    // With an empty cache it would build a NATS of its own.
+    for name in ["HOME", "XDG_CACHE_HOME", "MWA_CACHE"] {
+        command.envs(env::var_os(name).map(|value| (name, value)));
+    }
     let output = command.output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();

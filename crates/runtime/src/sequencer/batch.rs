@@ -57,6 +57,7 @@ impl<S: Surroundings> Sequencer<'_, S> {
         if let Err(interruption) = committed {
             return Err(self.abandon(batch, interruption));
         }
+        let is_crowd = batch.len() > 1;
         for executed in batch {
             let Executed { call, result, before, after } = &executed;
             self.observer.committed(call, result, *before..*after, began);
@@ -64,6 +65,10 @@ impl<S: Surroundings> Sequencer<'_, S> {
         }
         let committed = self.state.head != head;
         if committed {
+            if is_crowd {
+                // Lets the answers leave first, so that their callers can work meanwhile.
+                tokio::task::yield_now().await;
+            }
             let confirmed = self.state.engine.confirm().map_err(|_| Stop::Again)?;
             self.announce(confirmed).await;
         }
