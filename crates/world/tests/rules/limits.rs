@@ -1,26 +1,29 @@
 //! The limits past which a write is rejected, or a list is cut.
 
 use mwa_protocol::{limits::*, *};
+use mwa_world::{Engine, MemoryStore};
 use serde_json::json;
 
-use crate::table::*;
+use crate::{stored::Opened, table::*};
 
 #[test]
 fn a_full_conflict_takes_no_further_value_but_further_support() {
-    let mut table = Table::of("n");
-    table.slow_arbiter = true;
-    table.write("first", "n", "standing");
-    let mut challenge = |agent: usize, value: usize| {
-        table
-            .call(from::<Write>(json!({"agent": format!("a{agent}"), "node": "n", "value": value})))
+    // Not on a table, whose replays of so large a conflict would take long.
+    let mut world = Opened { engine: Engine::new(MemoryStore::default()), now: Time::default() };
+    world.run(&json!({"op": "create", "map": graph("n")})).unwrap();
+    let mut write = |agent: usize, value: usize| {
+        let write =
+            json!({"op": "write", "agent": format!("a{agent}"), "node": "n", "value": value});
+        from::<Receipt>(world.run(&write).unwrap())
     };
-    let conflict = challenge(0, 0).conflict.unwrap();
-    (1..RIVALS).for_each(|rival| assert_eq!(challenge(rival, rival).status, Status::Contested));
-    assert_eq!(rule(&challenge(RIVALS, RIVALS)), Rule::Conflict);
-    assert_eq!(challenge(RIVALS, 0).status, Status::Contested);
+    write(0, 0);
+    (1..=RIVALS).for_each(|rival| assert_eq!(write(rival, rival).status, Status::Contested));
+    assert_eq!(rule(&write(RIVALS + 1, RIVALS + 1)), Rule::Conflict);
+    let conflict = write(RIVALS + 1, 1).conflict.unwrap();
 
-    table.call(Judge { conflict, consult: false });
-    assert_eq!(table.call(GetConflict { conflict }).resolution.unwrap().scoring.len(), LISTED);
+    world.run(&json!({"op": "judge", "conflict": conflict})).unwrap();
+    let judged = world.engine.call(GetConflict { conflict }, world.now).unwrap();
+    assert_eq!(judged.resolution.unwrap().scoring.len(), LISTED);
 }
 
 #[test]
