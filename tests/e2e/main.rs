@@ -8,6 +8,7 @@ mod crashes;
 mod debugging;
 mod failover;
 mod faults;
+mod guarantees;
 mod limits;
 mod nats_setups;
 mod operations;

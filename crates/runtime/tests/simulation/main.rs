@@ -1,0 +1,194 @@
+//! The real sequencer, conflict consumer and push on a simulated log, lease, index and clock.
+//!
+//! A seed gives a random world, a team and a run of faults, and always gives the same ones.
+//! `MWA_SEEDS=0..100000` runs other seeds than the usual. A single seed also prints its log.
+
+mod agents;
+mod broker;
+mod bugs;
+mod dice;
+mod disk;
+mod model;
+mod person;
+mod plan;
+mod promises;
+mod run;
+mod server;
+mod surroundings;
+
+use std::{collections::BTreeMap, ops::Range};
+
+use mwa_protocol::{
+    Rule,
+    event::{Body, Outcome},
+};
+
+use crate::{
+    bugs::Bug,
+    dice::RATES,
+    promises::{Promise, broken},
+    run::{Run, Sighting},
+};
+
+const USUAL_SEEDS: Range<u64> = 0..150;
+/// Each thing that the simulation is for must happen at least once in this many seeds.
+const SEEDS_FOR_EACH_KIND: u64 = 100;
+const MOST_FAILURES: usize = 20;
+
+const SIGHTINGS: [Sighting; 7] = [
+    Sighting::WriteAcknowledged,
+    Sighting::OutcomeUnknown,
+    Sighting::LeaseLapsed,
+    Sighting::TwoSequencers,
+    Sighting::CommitFenced,
+    Sighting::SnapshotRead,
+    Sighting::NoticeGap,
+];
+
+type IsKind = fn(&Body) -> bool;
+
+const EVENTS: [(&str, IsKind); 11] = [
+    ("Event", |_| true),
+    (
+        "Conflict",
+        |body| matches!(body, Body::Written(all) if matches!(all.episodes[0].outcome, Outcome::Contested { .. })),
+    ),
+    (
+        "AdviceTaken",
+        |body| matches!(body, Body::Judged(verdict) if verdict.resolution.rule_applied == Rule::Model),
+    ),
+    ("ChallengerWon", |body| matches!(body, Body::Judged(verdict) if verdict.asserts.is_some())),
+    (
+        "RivalCarriedOver",
+        |body| matches!(body, Body::Judged(verdict) if !verdict.carried.is_empty()),
+    ),
+    ("ConflictVoided", |body| matches!(body, Body::Written(all) if !all.effects.voided.is_empty())),
+    (
+        "ClashRetracted",
+        |body| matches!(body, Body::Written(all) if !all.effects.retracted.is_empty()),
+    ),
+    ("Redo", |body| matches!(body, Body::RedoRequested { .. })),
+    ("ChainStopped", |body| matches!(body, Body::ChainStopped { .. })),
+    ("ClaimExpired", |body| matches!(body, Body::Released { expired: true, .. })),
+    ("MapChanged", |body| matches!(body, Body::MapChanged { .. })),
+];
+
+/// How often each kind of thing happened, in any number of runs.
+#[derive(Default)]
+struct Tally {
+    seeds: u64,
+    times: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    fn add(&mut self, run: &Run) {
+        let events = || run.log.iter().flat_map(|message| &message.events);
+        let faults =
+            RATES.map(|(fault, _)| (format!("{fault:?}"), *run.faults.get(&fault).unwrap_or(&0)));
+        let sightings =
+            SIGHTINGS.map(|sighting| (format!("{sighting:?}"), run.record.seen(sighting)));
+        let kinds = EVENTS.map(|(kind, is)| {
+            (kind.to_owned(), events().filter(|event| is(&event.body)).count() as u64)
+        });
+        for (kind, times) in faults.into_iter().chain(sightings).chain(kinds) {
+            *self.times.entry(kind).or_default() += times;
+        }
+        self.seeds += 1;
+    }
+
+    fn too_rare(&self) -> Vec<&String> {
+        let rare =
+            self.times.iter().filter(|(_, times)| **times < self.seeds / SEEDS_FOR_EACH_KIND);
+        rare.map(|(kind, _)| kind).collect()
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(range) = std::env::var("MWA_SEEDS") else { return USUAL_SEEDS };
+    let bounds =
+        range.split_once("..").and_then(|(first, end)| first.parse().ok().zip(end.parse().ok()));
+    bounds.map(|(first, end)| first..end).expect("write MWA_SEEDS like 0..1000")
+}
+
+#[test]
+fn the_promises_hold_through_random_faults() {
+    let (seeds, mut tally, mut failed) = (seeds(), Tally::default(), Vec::new());
+    for seed in seeds.clone() {
+        let run = Run::of(seed, None);
+        if seeds.end - seeds.start == 1 {
+            run.log
+                .iter()
+                .for_each(|message| println!("{}", String::from_utf8_lossy(&message.bytes)));
+        }
+        tally.add(&run);
+        let broken = broken(&run);
+        broken.iter().for_each(|(promise, why)| println!("seed {seed} breaks {promise:?}: {why}"));
+        failed.extend((!broken.is_empty()).then_some(seed));
+        if failed.len() == MOST_FAILURES {
+            break;
+        }
+    }
+    println!("{} seeds: {:?}", tally.seeds, tally.times);
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+    assert!(tally.too_rare().is_empty(), "these hardly happened: {:?}", tally.too_rare());
+}
+
+#[test]
+fn a_seed_gives_the_same_run_again() {
+    let story = |seed| {
+        let run = Run::of(seed, None);
+        let began = run.log[0].stored_at;
+        let commits: Vec<_> =
+            run.log.into_iter().map(|message| (message.bytes, message.stored_at - began)).collect();
+        let exchanges = run.record.exchanges.iter();
+        let answers: Vec<_> = exchanges
+            .map(|exchange| (format!("{:?}", exchange.result), exchange.answered_at - began))
+            .collect();
+        (commits, answers, run.record.published, run.faults)
+    };
+    for seed in 0..12 {
+        assert!(story(seed) == story(seed), "seed {seed} ran in two ways");
+    }
+    assert!(story(0) != story(1));
+}
+
+#[test]
+fn a_run_that_shows_too_little_fails() {
+    let is_untested =
+        |run: &Run| broken(run).iter().any(|(promise, _)| *promise == Promise::WasTested);
+    let (mut idle, mut calm) = (Run::of(0, None), Run::of(0, None));
+    assert!(!is_untested(&calm));
+    idle.record.sightings.clear();
+    calm.faults.clear();
+    assert!(is_untested(&idle) && is_untested(&calm));
+
+    let mut tally = Tally::default();
+    (0..SEEDS_FOR_EACH_KIND).for_each(|_| tally.add(&calm));
+    assert!(tally.too_rare().contains(&&"Crash".to_owned()));
+}
+
+#[test]
+fn each_checker_catches_a_planted_bug() {
+    let planted = [
+        (Bug::NoFence, Promise::OneHistory, "follows"),
+        (Bug::AcknowledgesBeforeSyncing, Promise::NothingLostOrDoubled, "is lost"),
+        (Bug::ForgetsIds, Promise::NothingLostOrDoubled, "is logged again"),
+        (Bug::TrustsLeaseForEver, Promise::ReadsAreCurrent, "was read after"),
+        (Bug::LeavesOldFactStanding, Promise::OneStandingFact, "stands"),
+        (Bug::IgnoresConstraints, Promise::ConstraintsHold, "breaks the constraint"),
+        (Bug::StalenessDoesNotSpread, Promise::NoStaleFactReadsFresh, "reads as fresh"),
+        (Bug::SkipsNotice, Promise::NoticesInOrder, "got other notices"),
+        (Bug::MisnumbersNotice, Promise::NoticesInOrder, "was sent"),
+        (Bug::LosesEarlierRows, Promise::ReplayEqualsLive, "replay"),
+        (Bug::DropsVerdict, Promise::Settles, "is with the arbiter"),
+    ];
+    for (bug, promise, sign) in planted {
+        let shows = |run: Run| {
+            broken(&run).iter().any(|(broken, why)| *broken == promise && why.contains(sign))
+        };
+        let seed = (0..300).find(|&seed| shows(Run::of(seed, Some(bug))));
+        let seed = seed.unwrap_or_else(|| panic!("{promise:?} does not catch {bug:?}"));
+        println!("{promise:?} catches {bug:?} at seed {seed}");
+        assert!(!shows(Run::of(seed, None)), "seed {seed} breaks {promise:?} without {bug:?}");
+    }
+}
