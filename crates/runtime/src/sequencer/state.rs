@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     append::message,
-    error::{damaged, stopping, unknown_world},
+    error::{damaged, stopping, unavailable, unknown_world},
     guard::{blocking, catching},
     index::Head,
     log::{Log, Place},
@@ -58,7 +58,10 @@ impl<Shelf: Shelving> State<Shelf> {
                 blocking(|| page.iter().try_for_each(|bytes| state.replay(bytes, indexed)));
             match replayed {
                 Ok(()) => state.save_if_due(),
-                Err(problem) if state.shelf.has_failed() => return Err(problem),
+                // The engine may call this damage, which would stop a world whose log is sound.
+                Err(_) if state.shelf.has_failed() => {
+                    return Err(unavailable("the server's index failed, and is being rebuilt"));
+                }
                 // A message that the index has taken before is sound, so the fault is the index's.
                 Err(_) if state.head.sequence < indexed => {
                     (state, indexed) = (Self::afresh(&log, state.shelf)?, 0);
