@@ -337,7 +337,9 @@ impl Simulation {
     pub async fn insist<R: Request + Clone>(&self, request: R) -> Result<R::Answer, Problem> {
         loop {
             match self.ask(request.clone()).await {
-                Err(problem) if problem.code.is_transient() => {}
+                // A server whose lease was forgotten may not know of the world yet.
+                Err(problem)
+                    if problem.code.is_transient() || problem.code == Code::UnknownWorld => {}
                 result => return result,
             }
             sleep(self.dice.millis(100..2000)).await;

@@ -19,6 +19,11 @@ impl Evidence<'_> {
         }
         for exchange in self.exchanges() {
             let shown = exchange.shown;
+            let refusal = exchange.result.as_ref().err().map(|problem| problem.code);
+            ensure!(
+                refusal != Some(Code::UnknownWorld),
+                "the world was unknown after its creation"
+            );
             if let (Operation::GetWorld(GetWorld { at: None, .. }), Ok(Answer::WorldView(view))) =
                 (&exchange.operation, &exchange.result)
             {
