@@ -130,7 +130,7 @@ impl<S: Store> Rules<'_, S> {
     }
 
     /// The steps were made together, so an up-to-date input that another step changes is taken
-    /// with its new value.
+    /// with its new value. The items that a merged list keeps were made earlier, from the old one.
     fn rest_on_each_other(&self, drafts: &mut [Draft<'_>], courses: &[Course]) {
         let mut after = BTreeMap::new();
         for (draft, _) in
@@ -146,6 +146,19 @@ impl<S: Store> Rules<'_, S> {
         for input in drafts.iter_mut().flat_map(|draft| &mut draft.inputs) {
             if let Some(&revision) = after.get(&input.node).filter(|_| input.outdated.is_none()) {
                 input.revision = revision;
+            }
+        }
+        for (draft, course) in drafts.iter_mut().zip(courses) {
+            let (Course::Apply { merged: Some(_), .. }, Some((_, slot))) = (course, draft.slot)
+            else {
+                continue;
+            };
+            for basis in slot.inputs() {
+                let (node, revision) = (self.world[basis.slot].name.clone(), basis.revision);
+                if after.contains_key(&node) {
+                    draft.inputs.retain(|input| input.node != node);
+                    draft.inputs.push(Input { node, revision, outdated: Some(basis.digest) });
+                }
             }
         }
     }

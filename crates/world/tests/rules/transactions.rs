@@ -76,3 +76,19 @@ fn a_bad_transaction_is_refused_with_its_place() {
         assert!(problem.detail.contains(mention), "{problem}");
     }
 }
+
+#[test]
+fn a_merged_list_goes_stale_when_another_step_changes_what_its_old_items_rest_on() {
+    for agent in ["user", "b"] {
+        let map =
+            json!({"nodes": {"brief": {"affects": ["ideas"]}, "ideas": {"strategy": "merge"}}});
+        let mut table = Table::new(map);
+        table.write(agent, "brief", "old");
+        table.write("a", "ideas", json!(["from the old brief"]));
+        let writes =
+            json!([{"node": "brief", "value": "new"}, {"node": "ideas", "value": ["more"]}]);
+        table.call(from::<Transact>(json!({"agent": agent, "writes": writes})));
+        assert_eq!(table.value("ideas"), json!(["from the old brief", "more"]));
+        assert_eq!(table.stale(), ["ideas"]);
+    }
+}
