@@ -3,7 +3,7 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use mwa_protocol::{Advise, Case, Judge, Judged, Problem, Revision, WorldName};
+use mwa_protocol::{Advise, Case, Code, Judge, Judged, Problem, Revision, WorldName};
 use tokio::time::{sleep, timeout};
 
 use crate::surroundings::Surroundings;
@@ -29,6 +29,10 @@ pub async fn follow_up(shared: Arc<impl Surroundings>, world: WorldName, conflic
         match shared.have_judged(&world, conflict).await {
             Ok(()) => return,
             Err(problem) if problem.code.is_transient() => sleep(RETRY_PAUSE).await,
+            // It reached a server that has been replaced and does not know it yet.
+            Err(problem) if matches!(problem.code, Code::UnknownWorld | Code::UnknownRevision) => {
+                sleep(RETRY_PAUSE).await;
+            }
             Err(problem) => {
                 return tracing::error!(%world, %conflict, code = ?problem.code, "cannot be judged");
             }

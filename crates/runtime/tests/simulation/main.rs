@@ -30,7 +30,6 @@ use crate::{
     run::{Run, Sighting},
 };
 
-/// At 128 and 144 the index fails in the middle of a replay, which once stopped the world.
 const USUAL_SEEDS: Range<u64> = 0..150;
 /// Each thing that the simulation is for must happen at least once in this many seeds.
 const SEEDS_FOR_EACH_KIND: u64 = 150;

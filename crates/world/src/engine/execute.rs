@@ -263,6 +263,10 @@ impl<S: Store> Engine<S> {
 
     fn judge(&mut self, judge: &Judge, now: Time) -> Result<Judged, Problem> {
         let rules = self.rules(now)?;
+        if judge.conflict > rules.world.revision {
+            let detail = format!("the world has not reached revision {}", judge.conflict);
+            return Err(Problem::new(Code::UnknownRevision, detail));
+        }
         if let Some(dispute) =
             rules.world.disputes.get(&judge.conflict).filter(|dispute| dispute.is_open())
         {

@@ -236,3 +236,10 @@ fn a_person_can_overturn_a_verdict_once() {
         Code::ConflictClosed
     );
 }
+
+#[test]
+fn a_conflict_that_the_world_has_not_reached_is_not_taken_as_judged() {
+    let mut table = Table::of("plan");
+    let conflict = table.revision().next();
+    assert_eq!(table.refuse(Judge { conflict, consult: false }).code, Code::UnknownRevision);
+}
