@@ -29,6 +29,8 @@ pub enum Fault {
     LostAcknowledgement,
     LateAcknowledgement,
     FailedIndex,
+    /// The index fails while it is read during a load, which is too brief for chance to find.
+    FailedLoad,
     LostRows,
     LostSnapshot,
     LostNotice,
@@ -40,7 +42,7 @@ pub enum Fault {
 }
 
 /// How likely each fault is wherever it can strike. A seed turns some off and others up.
-pub const RATES: [(Fault, f64); 24] = [
+pub const RATES: [(Fault, f64); 25] = [
     (Fault::Crash, 0.003),
     (Fault::Freeze, 0.002),
     (Fault::CutOff, 0.0015),
@@ -57,6 +59,7 @@ pub const RATES: [(Fault, f64); 24] = [
     (Fault::LostAcknowledgement, 0.03),
     (Fault::LateAcknowledgement, 0.02),
     (Fault::FailedIndex, 0.002),
+    (Fault::FailedLoad, 0.2),
     (Fault::LostRows, 0.3),
     (Fault::LostSnapshot, 0.15),
     (Fault::LostNotice, 0.05),

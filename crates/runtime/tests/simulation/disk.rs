@@ -24,6 +24,8 @@ pub struct Disk {
     /// To be stored with the next rows.
     next_head: Option<Head>,
     failed: bool,
+    /// The world is being loaded, and the last try did not end with a failure of the disk.
+    pub loading: bool,
 }
 
 #[derive(Clone)]
@@ -70,6 +72,7 @@ impl Shelf {
     pub fn open(server: Arc<Server>) -> Self {
         let mut disk = server.disk.lock();
         disk.next_head = None;
+        disk.loading = true;
         if disk.failed {
             *disk = Disk::default();
         }
@@ -83,6 +86,13 @@ impl Shelf {
         if disk.failed { Err(unavailable("the index failed")) } else { Ok(work(&mut disk)) }
     }
 
+    fn read<T>(&self, work: impl FnOnce(&mut Disk) -> T) -> Result<T, Problem> {
+        let mut disk = self.0.disk.lock();
+        disk.failed |= disk.loading && self.0.simulation.dice.strikes(Fault::FailedLoad);
+        drop(disk);
+        self.access(work)
+    }
+
     fn change(&self, work: impl FnOnce(&mut Disk)) -> Result<(), Problem> {
         self.0.step();
         self.access(work)?;
@@ -93,7 +103,7 @@ impl Shelf {
 
 impl Store for Shelf {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
-        self.access(|disk| disk.rows.get(key))?
+        self.read(|disk| disk.rows.get(key))?
     }
 
     fn scan(
@@ -103,7 +113,7 @@ impl Store for Shelf {
         reverse: bool,
         limit: usize,
     ) -> Result<Vec<Row>, Problem> {
-        self.access(|disk| disk.rows.scan(from, to, reverse, limit))?
+        self.read(|disk| disk.rows.scan(from, to, reverse, limit))?
     }
 
     fn put(&mut self, rows: Vec<Row>) -> Result<(), Problem> {

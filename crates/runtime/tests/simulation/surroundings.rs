@@ -212,6 +212,7 @@ impl Surroundings for Server {
     }
 
     fn follow(self: &Arc<Self>, _: &WorldName, _: &str, _: Place) -> Projection {
+        self.disk.lock().loading = false;
         Projection(self.clone())
     }
 
