@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use mwa_protocol::{Answer, Code, GetSummary, Operation, Problem, Revision};
+use mwa_protocol::{Answer, Code, GetSummary, Problem, Revision};
+use mwa_world::Sealed;
 use tokio::time::Instant;
 
 use super::{Sequencer, Stop};
@@ -101,7 +102,7 @@ impl<S: Surroundings> Sequencer<'_, S> {
                 }
             };
             let before = self.state.engine.revision();
-            let is_long = matches!(operation, Operation::Create(_) | Operation::ApplyMap(_));
+            let is_long = self.state.engine.may_take_long(&operation);
             let run = || catching(|| self.state.engine.execute(operation, self.shared.now()));
             let result = match if is_long { blocking(run) } else { run() } {
                 _ if self.state.shelf.has_failed() => {
@@ -138,8 +139,17 @@ impl<S: Surroundings> Sequencer<'_, S> {
         Ok(())
     }
 
+    fn seal(&mut self) -> Option<Sealed> {
+        let (engine, now) = (&mut self.state.engine, self.shared.now());
+        if engine.has_much_due() {
+            blocking(|| engine.next_commit(now))
+        } else {
+            engine.next_commit(now)
+        }
+    }
+
     async fn commit(&mut self) -> Result<(), Interruption> {
-        while let Some(sealed) = self.state.engine.next_commit(self.shared.now()) {
+        while let Some(sealed) = self.seal() {
             if self.state.shelf.has_failed() {
                 return Err(Stop::Again.into());
             }

@@ -1,6 +1,7 @@
 //! One world with its history: runs operations, stages their events, and replays the log.
 
 mod copy;
+mod effort;
 mod execute;
 
 use std::collections::VecDeque;

@@ -1,0 +1,47 @@
+//! Foresees work that may be long, so that it need not hold up the worlds that share its thread.
+
+use mwa_protocol::{NodeName, Operation};
+
+use super::Engine;
+use crate::{
+    Store,
+    state::{Slot, World},
+};
+
+/// Anything that touches fewer nodes takes milliseconds.
+const MANY_NODES: usize = 2000;
+
+impl<S: Store> Engine<S> {
+    /// Whether [`execute`](Self::execute) may have to compile a map or visit many nodes.
+    pub fn may_take_long(&self, operation: &Operation) -> bool {
+        let large = self.world.as_ref().filter(|world| world.slots.len() >= MANY_NODES);
+        match operation {
+            Operation::Create(_) | Operation::ApplyMap(_) => true,
+            Operation::Write(write) => large.is_some_and(|world| !world.is_leaf(&write.node)),
+            Operation::Retract(_)
+            | Operation::Transact(_)
+            | Operation::Withdraw(_)
+            | Operation::Register(_)
+            | Operation::Judge(_)
+            | Operation::Advise(_)
+            | Operation::Resolve(_)
+            | Operation::GetImpact(_)
+            | Operation::GetRoutes(_) => large.is_some(),
+            _ => false,
+        }
+    }
+
+    /// Whether [`next_commit`](Self::next_commit) has many nodes to ask for.
+    pub fn has_much_due(&self) -> bool {
+        self.world.as_ref().is_some_and(|world| world.due.len() >= MANY_NODES)
+    }
+}
+
+impl World {
+    /// Whether nothing follows the node, or its family as a whole.
+    fn is_leaf(&self, node: &NodeName) -> bool {
+        let slots = [node.as_str(), node.split().0].map(|name| self.slot(name));
+        let is_end = |slot: &Slot| slot.children.is_empty() && slot.dependants.is_empty();
+        slots.into_iter().flatten().all(is_end)
+    }
+}
