@@ -142,7 +142,6 @@ async fn what_cannot_be_kept_is_refused_within_a_cap_on_memory() {
         ("[1e400]".to_owned(), "out of range"),
         (r#""cut \ud83d""#.to_owned(), "surrogate"),
         (r#"{"\ude00":1}"#.to_owned(), "surrogate"),
-        (r#"{"\u0024serde_json::private::RawValue" : "1"}"#.to_owned(), "reserved"),
         (nested(100_000), "too deep"),
         (brackets(300_000), "262144"),
         (brackets(4_000_000), "1040000"),
@@ -159,6 +158,10 @@ async fn what_cannot_be_kept_is_refused_within_a_cap_on_memory() {
         let map = format!(r#"{{"nodes":{{"sum":{{}}}},"x-note":{note}}}"#);
         let problem = send(ways.api.request("PUT W/map").body(map)).await.unwrap_err();
         assert!(problem.to_string().contains(cause), "{problem}");
+    }
+    let reserved = write("sum", r#"{"\u0024serde_json::private::RawValue" : "1"}"#, "");
+    for way in [Way::Http, Way::Socket] {
+        ways.refusal(way, &reserved, "RawValue").await;
     }
     let mut referring = async |reference: String| {
         ways.socket.send(format!(r#"{{"ref":{reference},"call":{{"op":"get_summary"}}}}"#)).await;

@@ -7,7 +7,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value as Json, json};
 
 use super::ways::{WAYS, Way, Ways, nested, write};
-use crate::transports::wire::{Events, soon};
+use crate::{
+    support::{Server, eventually},
+    transports::wire::{Events, soon},
+};
 
 /// Keys of nodes, and values as JSON.
 fn awkward() -> Vec<(String, String)> {
@@ -33,6 +36,15 @@ fn awkward() -> Vec<(String, String)> {
 fn assert_same(found: &Json, written: &str, place: impl std::fmt::Debug) {
     let written: Json = serde_json::from_str(written).unwrap();
     assert_eq!(found.to_string(), written.to_string(), "{place:?}");
+}
+
+async fn assert_projected(server: &Server, world: &str) {
+    let path = format!("/v1/worlds/{world}");
+    eventually("the graph catches up", async || {
+        (server.get(&format!("{path}/status")).await["graph"]["lag"] == 0).then_some(())
+    })
+    .await;
+    assert_eq!(server.get(&format!("{path}/audit")).await["findings"], json!([]));
 }
 
 #[tokio::test]
@@ -75,8 +87,7 @@ async fn an_accepted_value_is_forwarded_pushed_projected_exported_and_imported_w
     let steps = json!({"op": "transact", "agent": "a", "writes": [step(1), step(2), step(3)]});
     ways.run(Way::Http, &steps.to_string()).await.unwrap().unwrap();
 
-    let audit = ways.owner.get(&format!("/v1/worlds/{world}/audit")).await;
-    assert_eq!((&audit["findings"], &audit["graph_revision"]), (&json!([]), &audit["revision"]));
+    assert_projected(&ways.owner, &world).await;
 
     let (export, copy) = (ways.cli(&["export"], b"").await.unwrap(), unique_name("copy"));
     ways.cli(&["import", "-", "--world", &copy], &export).await.unwrap();
@@ -85,13 +96,14 @@ async fn an_accepted_value_is_forwarded_pushed_projected_exported_and_imported_w
 
 #[tokio::test]
 async fn every_stored_format_is_imported_and_projected() {
-    let server = crate::support::Server::plan().await.with_graph().await.start().await;
+    let server = Server::plan().await.with_graph().await.start().await;
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/world/tests/formats");
     for format in 1..=mwa_protocol::event::FORMAT {
         let (export, world) = (format!("{folder}/{format}/export.jsonl"), unique_name("stored"));
-        for words in [&["import", &export][..], &["audit"], &["replay"]] {
+        for words in [&["import", &export][..], &["replay"]] {
             let output = server.run(&[words, &["--world", &world]].concat()).await;
             assert!(output.status.success(), "{words:?}: {output:?}");
         }
+        assert_projected(&server, &world).await;
     }
 }

@@ -44,14 +44,15 @@ pub async fn audit(
             sleep(POLL_EVERY).await;
             projected = graph.marker(world).await?.revision();
         }
-        if projected < end && projected == first {
-            let detail =
-                format!("the graph stays at revision {projected} of {end}; `mwa status` says why");
-            auditor.findings.add(AuditCheck::Graph, detail);
-        }
         // Most of the log is read before the lock is taken.
         auditor.read(source, projected).await?;
         auditor.compare(source, &mut graph.database.begin(world).await?).await?;
+        // The lock waits for a slow batch, so only now is it known whether the graph moves.
+        if first < end && auditor.findings.0.graph_revision == Some(first) {
+            let detail =
+                format!("the graph stays at revision {first} of {end}; `mwa status` says why");
+            auditor.findings.add(AuditCheck::Graph, detail);
+        }
     }
     auditor.read(source, end).await?;
     let Auditor { mut expected, mut findings, .. } = auditor;
