@@ -99,7 +99,9 @@ impl Tally {
     fn too_rare(&self) -> Vec<&String> {
         let rare =
             self.times.iter().filter(|(_, times)| **times < self.seeds / SEEDS_FOR_EACH_KIND);
-        rare.map(|(kind, _)| kind).collect()
+        // About one seed in a hundred carries a rival over, so a short set may well have none.
+        let is_due = |kind: &&String| kind.as_str() != "RivalCarriedOver" || self.seeds >= 5000;
+        rare.map(|(kind, _)| kind).filter(is_due).collect()
     }
 }
 
