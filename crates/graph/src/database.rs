@@ -90,7 +90,18 @@ impl Database {
             Error::Neo4j(neo4rs::Error::Neo4j(error)) => !error.code().contains(".Security."),
             _ => false,
         };
-        create.retry(ExponentialBuilder::new().with_jitter()).when(raced).await
+        let created = create.retry(ExponentialBuilder::new().with_jitter()).when(raced).await;
+        // A Neo4j that dies while it makes a constraint leaves the index half made, for good.
+        if let Err(Error::Neo4j(neo4rs::Error::Neo4j(error))) = &created
+            && error.code().ends_with("IndexWithNameAlreadyExists")
+            && let Some((name, _)) = self.missing_indexes(world).await?.into_iter().next()
+        {
+            let mut transaction = self.begin(world).await?;
+            transaction.run(Query::from(cypher!("schema/drop")).param("name", name)).await?;
+            transaction.commit().await?;
+            return create().await;
+        }
+        created
     }
 
     async fn missing_indexes(
