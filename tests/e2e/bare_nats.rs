@@ -159,12 +159,17 @@ async fn a_bad_map_or_a_name_that_differs_by_case_makes_no_stream() {
 
 const MANY: usize = 10_000;
 
-/// Writes every node in order, as one agent, without waiting in between.
+/// Writes every node in order, as one agent. It waits only now and then, but often enough that no
+/// write outlasts the server's patience on a slow machine.
 async fn write_all(agent: &Client, world: &str, nodes: impl Iterator<Item = String>) {
     let subject = format!("mwa.{world}.write.a");
-    for node in nodes {
-        let write = json!({"node": node, "value": 1}).to_string();
-        agent.publish(subject.clone(), write.into()).await.unwrap();
+    for (count, node) in (1..).zip(nodes) {
+        let write = json!({"node": node, "value": 1});
+        if count % 250 == 0 {
+            assert_eq!(request(agent, subject.clone(), write).await["status"], "applied");
+        } else {
+            agent.publish(subject.clone(), write.to_string().into()).await.unwrap();
+        }
     }
 }
 

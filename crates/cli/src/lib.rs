@@ -47,8 +47,8 @@ pub fn main() -> ExitCode {
 fn run(command: Command, shared: &Shared) -> anyhow::Result<Exit> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        // One core is left to NATS and the index. On two cores that is faster than using both,
-        // because a write then stays in one core's cache.
+        // One core is left to NATS and the index. On two cores that is as fast as using both,
+        // and faster when they are busy with other work.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         builder.worker_threads(cores.max(2) - 1);
     }
