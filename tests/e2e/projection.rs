@@ -40,6 +40,15 @@ async fn refusal(server: &Server, w: &str) -> String {
     eventually("the status says why nothing is projected", error).await
 }
 
+/// Leaves the constraint's index behind, half made.
+async fn kill_amid_a_constraint(neo4j: &mut PrivateNeo4j) {
+    let client = neo4rs::Graph::new(&neo4j.uri, &neo4j.user, &neo4j.password).unwrap();
+    client.run("DROP CONSTRAINT mwa_conflict").await.unwrap();
+    let mut unfinished = client.start_txn().await.unwrap();
+    unfinished.run(include_str!("../../cypher/schema/conflict.cypher")).await.unwrap();
+    neo4j.kill().await;
+}
+
 /// One test, because each start of Neo4j takes seconds.
 #[tokio::test]
 async fn the_graph_catches_up_after_an_outage_and_is_rebuilt_after_a_wipe() {
@@ -53,7 +62,9 @@ async fn the_graph_catches_up_after_an_outage_and_is_rebuilt_after_a_wipe() {
     caught_up(&server, &idle_w).await;
     caught_up(&server, &doomed_w).await;
 
-    neo4j.kill().await;
+    server.stop().await;
+    kill_amid_a_constraint(&mut neo4j).await;
+    server.restart().await;
     let agent = fixture::connect(&server.nats().agent_url).await;
     let mut notices = agent.subscribe(format!("mwa.{world}.notify.watcher")).await.unwrap();
     agent.flush().await.unwrap();

@@ -75,12 +75,7 @@ impl Database {
             if !self.missing_indexes(world).await?.is_empty() {
                 let _turn = self.creating.lock().await;
                 for (name, statement) in self.missing_indexes(world).await? {
-                    let wait = Query::from(cypher!("schema/await")).param("name", name);
-                    for query in [statement.into(), wait] {
-                        let mut transaction = self.begin(world).await?;
-                        transaction.run(query).await?;
-                        transaction.commit().await?;
-                    }
+                    self.create_index(world, name, statement).await?;
                 }
             }
             Ok(())
@@ -90,18 +85,31 @@ impl Database {
             Error::Neo4j(neo4rs::Error::Neo4j(error)) => !error.code().contains(".Security."),
             _ => false,
         };
-        let created = create.retry(ExponentialBuilder::new().with_jitter()).when(raced).await;
-        // A Neo4j that dies while it makes a constraint leaves the index half made, for good.
-        if let Err(Error::Neo4j(neo4rs::Error::Neo4j(error))) = &created
-            && error.code().ends_with("IndexWithNameAlreadyExists")
-            && let Some((name, _)) = self.missing_indexes(world).await?.into_iter().next()
-        {
+        create.retry(ExponentialBuilder::new().with_jitter()).when(raced).await
+    }
+
+    async fn create_index(
+        &self,
+        world: &WorldName,
+        name: &str,
+        statement: &str,
+    ) -> Result<(), Error> {
+        let run = |statement| async move {
             let mut transaction = self.begin(world).await?;
-            transaction.run(Query::from(cypher!("schema/drop")).param("name", name)).await?;
-            transaction.commit().await?;
-            return create().await;
+            transaction.run(Query::from(statement).param("name", name)).await?;
+            transaction.commit().await
+        };
+        match run(statement).await {
+            // A Neo4j that dies while it makes a constraint leaves the index half made, for good.
+            Err(Error::Neo4j(neo4rs::Error::Neo4j(error)))
+                if error.code().ends_with("IndexWithNameAlreadyExists") =>
+            {
+                run(cypher!("schema/drop")).await?;
+                run(statement).await?;
+            }
+            created => created?,
         }
-        created
+        run(cypher!("schema/await")).await
     }
 
     async fn missing_indexes(

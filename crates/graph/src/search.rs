@@ -18,7 +18,8 @@ const ASKING: [&str; 24] = [
 ];
 
 pub(crate) fn words(text: &str) -> String {
-    let text = text[..text.floor_char_boundary(INDEXED_BYTES)].nfc().collect::<String>();
+    let text = &text[..text.floor_char_boundary(INDEXED_BYTES)];
+    let text = if text.is_ascii() { text.to_owned() } else { text.nfc().collect() };
     text.to_lowercase().split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty()).join(" ")
 }
 

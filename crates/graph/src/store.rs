@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use mwa_protocol::event::FactRef;
 use neo4rs::{BoltType, Query};
 
 use crate::database::{cypher, with_rows};
-use crate::model::{Model, Relation, State, Vertex};
+use crate::model::{Link, Model, Relation, State, Vertex};
 use crate::property::record;
 
 /// In the order in which they must run.
@@ -14,6 +15,12 @@ pub(crate) fn statements(model: &Model) -> Vec<Query> {
     for (vertex, element) in &model.vertices {
         let step = match (vertex, element.state) {
             (_, State::Loaded) => continue,
+            (Vertex::Episode(it), _) if is_assertion(model, it) => continue,
+            (Vertex::Fact(it), _) if is_assertion(model, it) => {
+                let rows = steps.entry((3, cypher!("project/assertions"))).or_default();
+                rows.push(assertion(model, it));
+                continue;
+            }
             (Vertex::Node(_), _) => (0, cypher!("project/nodes")),
             (Vertex::Agent(_), _) => (0, cypher!("project/agents")),
             (Vertex::Conflict(_), _) => (0, cypher!("project/conflicts")),
@@ -26,6 +33,11 @@ pub(crate) fn statements(model: &Model) -> Vec<Query> {
     }
     for ((from, relation), links) in &model.links {
         let Some(create) = creation(*relation) else { continue };
+        if let (Vertex::Fact(it), Relation::Supersedes | Relation::DerivedFrom) = (from, relation)
+            && is_assertion(model, it)
+        {
+            continue;
+        }
         for link in links {
             let (statement, row) = match &link.stored {
                 Some(_) if link.is_open() => continue,
@@ -40,10 +52,31 @@ pub(crate) fn statements(model: &Model) -> Vec<Query> {
                     (create, record([("from", from), ("to", to), ("properties", properties)]))
                 }
             };
-            steps.entry((3, statement)).or_default().push(row);
+            steps.entry((4, statement)).or_default().push(row);
         }
     }
     steps.into_iter().filter_map(|((_, statement), rows)| with_rows(statement, rows)).collect()
+}
+
+/// Whether an episode and its fact are both new, as after nearly every write. Storing them together
+/// saves Neo4j looking up what it has just made.
+fn is_assertion(model: &Model, it: &FactRef) -> bool {
+    let is_new = |vertex| model.vertices.get(&vertex).is_some_and(|it| it.state == State::New);
+    is_new(Vertex::Episode(it.clone())) && is_new(Vertex::Fact(it.clone()))
+}
+
+fn assertion(model: &Model, it: &FactRef) -> BoltType {
+    let (episode, fact) = (Vertex::Episode(it.clone()), Vertex::Fact(it.clone()));
+    let links = |relation| model.links.get(&(fact.clone(), relation)).into_iter().flatten();
+    let input = |Link { to, properties, .. }: &Link| {
+        record([("to", to.key().into()), ("properties", properties.into())])
+    };
+    record([
+        ("episode", (&model.vertices[&episode].properties).into()),
+        ("fact", (&model.vertices[&fact].properties).into()),
+        ("supersedes", links(Relation::Supersedes).map(|link| link.to.key()).collect()),
+        ("inputs", links(Relation::DerivedFrom).map(input).collect()),
+    ])
 }
 
 fn creation(relation: Relation) -> Option<&'static str> {
