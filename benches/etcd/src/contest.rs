@@ -20,7 +20,7 @@ use mwa_protocol::{
 };
 use mwa_stack::{Process, fixture};
 
-use crate::etcd::Etcd;
+use crate::{etcd::Etcd, relay::Relay};
 
 /// The sizes of a run, and the two programs.
 #[derive(clap::Args)]
@@ -40,6 +40,11 @@ pub struct Contest {
     /// Writes in a round; a lone writer makes a fiftieth as many
     #[arg(long, default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(50..))]
     writes: u32,
+}
+
+fn spread([base, subject]: &[Vec<f64>; 2]) -> String {
+    let ratios: Vec<_> = subject.iter().zip(base).map(|(subject, base)| subject / base).collect();
+    format!("Rounds gave {:.2} to {:.2} times.", percentile(&ratios, 0), percentile(&ratios, 99))
 }
 
 impl Contest {
@@ -86,9 +91,7 @@ impl Contest {
             Ok(rate)
         };
         let rates = self.rounds(round).await?;
-        let ratios: Vec<_> = rates[1].iter().zip(&rates[0]).map(|(mwa, etcd)| mwa / etcd).collect();
-        let (lowest, highest) = (percentile(&ratios, 0), percentile(&ratios, 99));
-        let mut note = format!("Rounds gave {lowest:.2} to {highest:.2} times.");
+        let mut note = spread(&rates);
         if projecting {
             let [events, seconds] = medians(&lags);
             note += &format!(" The graph was then {events} events behind, for {seconds:.1} s.");
@@ -101,6 +104,20 @@ impl Contest {
         let keys = if new_keys { ", a new key each write" } else { "" };
         let measure = format!("{} writers{keys}", load.writers);
         Ok(vec![self.rates(&measure, &rig.stack, load, false).await?])
+    }
+
+    pub async fn relay(&self) -> Result<Vec<Comparison>> {
+        let ((etcd, [name, _]), relay) = (self.etcd().await?, Relay::start().await?);
+        let load = self.load(false);
+        let round = async |side, round| match side {
+            0 => etcd.watched_rate(load, round * load.writes).await,
+            _ => relay.watched_rate(load, round * load.writes).await,
+        };
+        let rates = self.rounds(round).await?;
+        let measure = format!("{} writers, a bare relay on NATS", load.writers);
+        let names = [name, "relay".to_owned()];
+        let compared = Comparison::new(&measure, Unit::PerSecond, &names, medians(&rates));
+        Ok(vec![compared.with_note(spread(&rates))])
     }
 
     pub async fn lone_writer(&self) -> Result<Vec<Comparison>> {

@@ -3,6 +3,7 @@
 mod chart;
 mod contest;
 mod etcd;
+mod relay;
 
 use std::path::PathBuf;
 
@@ -35,6 +36,7 @@ enum Measure {
     Writes,
     NewKeys,
     Projecting,
+    Relay,
     OneWriter,
     Nats,
     Websocket,
@@ -50,6 +52,7 @@ async fn main() -> Result<()> {
             Measure::Writes => contest.writes(false).await?,
             Measure::NewKeys => contest.writes(true).await?,
             Measure::Projecting => contest.projecting().await?,
+            Measure::Relay => contest.relay().await?,
             Measure::OneWriter => contest.lone_writer().await?,
             Measure::Nats => contest.notices(false).await?,
             Measure::Websocket => contest.notices(true).await?,

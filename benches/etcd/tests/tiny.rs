@@ -20,7 +20,7 @@ fn every_measure_has_both_sides_and_a_place_in_the_chart() {
     command.args(["--mwa", &mwa, "--etcd", etcd.trim(), "--chart"]).arg(chart.path());
     let lines = output(command.args("--json --rounds 1 --writers 20 --writes 100".split(' ')));
     let chart = fs::read_to_string(chart.path()).unwrap();
-    assert_eq!(lines.lines().count(), 8, "{lines}");
+    assert_eq!(lines.lines().count(), 9, "{lines}");
     for line in lines.lines() {
         let compared: Value = serde_json::from_str(line).unwrap();
         assert!(compared["base"]["name"].as_str().unwrap().starts_with("etcd 3.7"), "{line}");
