@@ -3,7 +3,7 @@
 use std::{borrow::Borrow, fmt, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 use utoipa::ToSchema;
 
@@ -58,7 +58,8 @@ impl AgentName {
 impl NodeName {
     /// Composes accents (NFC), so that a name is the same however it was typed.
     pub fn new(text: &str) -> Result<Self, Problem> {
-        let name: SmolStr = if is_nfc(text) { text.into() } else { text.nfc().collect() };
+        let is_composed = text.is_ascii() || is_nfc(text);
+        let name: SmolStr = if is_composed { text.into() } else { text.nfc().collect() };
         if name.is_empty() || name.len() > limits::NODE_NAME_BYTES {
             let (size, limit) = (name.len(), limits::NODE_NAME_BYTES);
             let detail = format!("the node name has {size} bytes; use 1 to {limit}");
@@ -69,7 +70,7 @@ impl NodeName {
 
     /// The member `key` of the family `base`.
     pub fn member(base: &str, key: &str) -> Result<Self, Problem> {
-        Self::new(&format_smolstr!("{base}[{key}]"))
+        Self::new(&[base, "[", key, "]"].concat())
     }
 
     /// The family and key of a member, or the whole name and no key.

@@ -96,7 +96,7 @@ impl Call {
 /// The calls of one world in order. Those whose caller has gone are dropped without running.
 pub struct Inbox {
     /// Calls that were put back, which come first.
-    backlog: VecDeque<Call>,
+    backlog: VecDeque<Box<Call>>,
     /// Bounded by [`Call::room`].
     queue: mpsc::UnboundedReceiver<Box<Call>>,
 }
@@ -106,9 +106,9 @@ impl Inbox {
         Self { backlog: VecDeque::new(), queue }
     }
 
-    pub fn take(&mut self) -> Option<Call> {
+    pub fn take(&mut self) -> Option<Box<Call>> {
         loop {
-            let call = self.backlog.pop_front().or_else(|| Some(*self.queue.try_recv().ok()?))?;
+            let call = self.backlog.pop_front().or_else(|| self.queue.try_recv().ok())?;
             if !call.is_abandoned() {
                 return Some(call);
             }
@@ -119,7 +119,7 @@ impl Inbox {
     pub async fn ready(&mut self) {
         if self.backlog.is_empty() {
             match self.queue.recv().await {
-                Some(call) => self.backlog.push_back(*call),
+                Some(call) => self.backlog.push_back(call),
                 None => std::future::pending().await,
             }
         }
@@ -128,13 +128,9 @@ impl Inbox {
     /// Puts calls at the front, in the order given.
     pub fn put_back(
         &mut self,
-        calls: impl IntoIterator<Item = Call, IntoIter: DoubleEndedIterator>,
+        calls: impl IntoIterator<Item = Box<Call>, IntoIter: DoubleEndedIterator>,
     ) {
         calls.into_iter().rev().for_each(|call| self.backlog.push_front(call));
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.backlog.len() + self.queue.len()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -8,10 +8,10 @@ use std::{
 };
 
 use async_nats::{Client, Message, Subject};
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use memchr::memmem::Finder;
 use mwa_protocol::{
-    Access, AgentName, Answer, Code, Operation, Problem, WorldName, Write, parse_json,
+    Access, AgentName, Answer, Code, Operation, Problem, WorldName, Write, parse_json, to_json,
 };
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -39,7 +39,7 @@ pub async fn listen(shared: Arc<Shared>) -> Result<impl Future<Output = ()>, Pro
         loop {
             tokio::select! {
                 biased;
-                Some((reply, result)) = in_flight.next() => respond(&shared.nats, reply, result).await,
+                Some((reply, body)) = in_flight.next() => respond(&shared.nats, reply, body).await,
                 () = &mut stopping, if !draining => {
                     draining = true;
                     // Requests already on their way are still answered; new ones go elsewhere.
@@ -54,12 +54,19 @@ pub async fn listen(shared: Arc<Shared>) -> Result<impl Future<Output = ()>, Pro
                     let answer = read(&message, &room).map(|(world, operation, share)| {
                         (shared.execute(&world, operation, parent.as_ref()), share)
                     });
-                    let result = async {
-                        let (answer, _share) = answer?;
-                        answer.await
-                    };
-                    let reply = message.reply;
-                    in_flight.push(async move { (reply, result.await) });
+                    match answer {
+                        Ok((answer, share)) => {
+                            let (reply, nats) = (message.reply, &shared.nats);
+                            in_flight.push(answer.map(move |result| {
+                                drop(share);
+                                (reply, body(nats, result))
+                            }));
+                        }
+                        Err(problem) => {
+                            let refusal = body(&shared.nats, Err(problem));
+                            respond(&shared.nats, message.reply, refusal).await;
+                        }
+                    }
                 }
                 else => return,
             }
@@ -119,17 +126,26 @@ fn with_author<'a>(body: &'a [u8], agent: &AgentName) -> Result<Cow<'a, [u8]>, P
     })
 }
 
-async fn respond(nats: &Client, reply: Option<Subject>, result: Result<Answer, Problem>) {
-    let result = result.inspect_err(|problem| count_refusal("nats", problem.code));
-    let Some(reply) = reply else { return };
-    let refusal = |problem| serde_json::to_vec(&problem).expect("problems are plain data");
-    let mut body = result.map_or_else(refusal, |answer| answer.body());
-    if body.len() > nats.max_payload() {
-        let mut problem = Problem::too_large("the answer", body.len(), nats.max_payload());
-        problem.detail += " on NATS; the request did run, so read its result with a smaller \
-                           `limit` or over HTTP";
-        body = refusal(problem);
+fn body(nats: &Client, result: Result<Answer, Problem>) -> Vec<u8> {
+    let body = match result {
+        Ok(answer) => answer.body(),
+        Err(problem) => {
+            count_refusal("nats", problem.code);
+            to_json(&problem)
+        }
+    };
+    if body.len() <= nats.max_payload() {
+        return body;
     }
-    // Only a malformed reply subject can fail, and then there is nobody to tell.
-    let _ = nats.publish(reply, body.into()).await;
+    let mut problem = Problem::too_large("the answer", body.len(), nats.max_payload());
+    problem.detail += " on NATS; the request did run, so read its result with a smaller \
+                       `limit` or over HTTP";
+    to_json(&problem)
+}
+
+async fn respond(nats: &Client, reply: Option<Subject>, body: Vec<u8>) {
+    if let Some(reply) = reply {
+        // Only a malformed reply subject can fail, and then there is nobody to tell.
+        let _ = nats.publish(reply, body.into()).await;
+    }
 }

@@ -60,7 +60,7 @@ impl Import {
     }
 
     async fn append(&mut self, rest: bool) -> Result<(), Problem> {
-        while let Some(sealed) = self.copier.next_commit(rest) {
+        for sealed in self.copier.commits(rest) {
             match append(&*self.shared, &self.world, self.head.sequence, sealed.bytes.into()).await
             {
                 Ok(()) => {

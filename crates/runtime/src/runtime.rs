@@ -7,7 +7,7 @@ use async_nats::{
     jetstream::{self, kv},
 };
 use backon::{ConstantBuilder, Retryable};
-use futures::{StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, stream::BoxStream};
 use mwa_graph::Graph;
 use mwa_protocol::{
     Answer, Operation, Problem, Request, Revision, WorldName, WorldStatus, event::Event,
@@ -85,8 +85,8 @@ impl Shared {
         let span = RequestSpan::begin(world, &operation, parent);
         let trace = span.as_ref().map(RequestSpan::trace);
         let outcome = worlds::submit(self, world, Ask::Run(operation), wait, false, trace);
-        async {
-            let result = outcome.await.and_then(|outcome| match outcome {
+        outcome.map(|outcome| {
+            let result = outcome.and_then(|outcome| match outcome {
                 Outcome::Answer(answer) => Ok(answer),
                 _ => Err(mismatch()),
             });
@@ -94,7 +94,7 @@ impl Shared {
                 span.end(&result);
             }
             result
-        }
+        })
     }
 
     pub async fn call<R: Request>(

@@ -60,13 +60,11 @@ pub fn submit(
     let (reply, outcome) = oneshot::channel();
     let wait_until = (!wait.is_zero()).then(|| Instant::now() + wait);
     enqueue(shared, world, Call { ask, wait_until, forwarded, reply, trace, room: None });
-    async move {
-        match timeout(wait + PATIENCE, outcome).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(unavailable("the world was interrupted")),
-            Err(_) => Err(unavailable("the world is still loading or has no server")),
-        }
-    }
+    timeout(wait + PATIENCE, outcome).map(|waited| match waited {
+        Ok(Ok(result)) => result,
+        Ok(Err(_)) => Err(unavailable("the world was interrupted")),
+        Err(_) => Err(unavailable("the world is still loading or has no server")),
+    })
 }
 
 pub fn enqueue(shared: &Arc<Shared>, world: &WorldName, mut call: Call) {
@@ -133,7 +131,7 @@ async fn attend(shared: Arc<Shared>, world: WorldName, mut inbox: Inbox) {
         }
     }
     shared.worlds.queues.lock().remove(&world);
-    std::iter::from_fn(|| inbox.take()).for_each(turn_away);
+    std::iter::from_fn(|| inbox.take()).for_each(|call| turn_away(*call));
 }
 
 async fn spell(
@@ -158,7 +156,7 @@ async fn spell(
     *exists = true;
     let deletion = match sequencer::run(shared, world, inbox, term).await {
         Stop::Again => None,
-        Stop::Delete(call) => Some(*call),
+        Stop::Delete(call) => Some(call),
         Stop::Move(heir, call) => {
             call.answer(shared.cluster.hand_over(world, &heir).await.map(|()| Outcome::Done));
             None
@@ -200,7 +198,7 @@ async fn stand_still(
     world: &WorldName,
     inbox: &mut Inbox,
     cause: Problem,
-) -> Option<Call> {
+) -> Option<Box<Call>> {
     let problem = damaged(format!("the world `{world}` is stopped: {cause}"));
     tracing::error!("{problem}");
     let until = Instant::now() + STOPPED_FOR;

@@ -15,5 +15,5 @@ pub mod scoring;
 mod state;
 mod store;
 
-pub use engine::{Confirmed, Copier, Engine, INDEX_VERSION, Sealed};
+pub use engine::{Copier, Effects, Engine, INDEX_VERSION, Sealed};
 pub use store::{MemoryStore, Row, Store};

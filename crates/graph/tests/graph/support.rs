@@ -64,10 +64,9 @@ impl World {
         self.now = self.now.plus_ms(1000);
         let engine = self.engine.get_mut();
         let answer = engine.execute(parse(operation), self.now);
-        while let Some(sealed) = engine.next_commit(self.now) {
+        for sealed in engine.seal(self.now).unwrap().0 {
             self.events.extend(Commit::parse(&sealed.bytes).unwrap().events);
         }
-        engine.confirm().unwrap();
         Ok(serde_json::from_slice(&answer?.body()).unwrap())
     }
 

@@ -49,7 +49,7 @@ async fn pass_on(
             }
             if let Ask::Move(_) = call.ask {
                 fetching.shutdown().await;
-                fetching.spawn(fetch(shared.clone(), world.clone(), owner.to_owned(), call));
+                fetching.spawn(fetch(shared.clone(), world.clone(), owner.to_owned(), *call));
                 continue;
             }
             let wait = call.wait_until.map_or(Duration::ZERO, |until| until - Instant::now());
@@ -60,7 +60,7 @@ async fn pass_on(
                 trace: call.trace.clone(),
             };
             let sent = Peers::send(shared, owner, &job).await;
-            shared.tasks.spawn(relay(shared.clone(), world.clone(), call, sent, doubted.clone()));
+            shared.tasks.spawn(relay(shared.clone(), world.clone(), *call, sent, doubted.clone()));
         }
         looked_just_now = false;
         if doubted.is_cancelled() || doubted.run_until_cancelled(inbox.ready()).await.is_none() {

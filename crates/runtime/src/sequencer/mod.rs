@@ -1,9 +1,10 @@
 //! The sequencer: runs one world's operations in order and commits them in groups.
 //!
-//! Whatever arrives while a commit is in flight forms the next. No answer, notice or verdict
-//! leaves before the log holds everything that it could depend on.
+//! Whatever arrives while a commit is in flight is executed meanwhile, and forms the next. No
+//! answer, notice or verdict leaves before the log holds everything that it could depend on.
 
 mod batch;
+mod commit;
 mod reader;
 mod state;
 mod waits;
@@ -11,7 +12,7 @@ mod waits;
 use std::{sync::Arc, time::Duration};
 
 use mwa_protocol::{Problem, Revision, WorldName};
-use mwa_world::Confirmed;
+use mwa_world::Effects;
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -20,6 +21,7 @@ use tokio::{
 
 pub use self::reader::{read_while_full, warm_up};
 use self::{
+    batch::Batch,
     state::State,
     waits::{Topic, Waits},
 };
@@ -60,8 +62,8 @@ struct Sequencer<'a, S: Surroundings> {
     conflicts: JoinSet<()>,
     follower: S::Follower,
     observer: Observer,
-    /// How long a batch may take to execute.
-    cut_after: Duration,
+    /// Nobody is left waiting any more.
+    stopping: bool,
 }
 
 /// Sequences a world that was claimed in `term`.
@@ -87,7 +89,7 @@ pub async fn run<S: Surroundings>(
         state,
         waits: Waits::default(),
         conflicts: JoinSet::new(),
-        cut_after: batch::SHORTEST_CUT,
+        stopping: false,
     };
     sequencer.follow_up(sequencer.state.engine.open_conflicts());
     let Err(stop) = sequencer.serve().await;
@@ -100,14 +102,15 @@ pub async fn run<S: Surroundings>(
 
 impl<S: Surroundings> Sequencer<'_, S> {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Stop> {
+        let mut batch = Batch::default();
         loop {
-            let stopping = self.shared.stopping().is_cancelled();
-            let due = if stopping { self.waits.take_all() } else { self.waits.take_expired() };
+            self.stopping = self.shared.stopping().is_cancelled();
+            let due = if self.stopping { self.waits.take_all() } else { self.waits.take_expired() };
             self.inbox.put_back(due);
-            self.run_batch(stopping).await?;
-            if !self.inbox.is_empty() {
+            batch = self.round(batch).await?;
+            if batch.has_begun() || !self.inbox.is_empty() {
                 tokio::task::consume_budget().await;
-            } else if stopping {
+            } else if self.stopping {
                 self.state.save();
                 return Err(Stop::Again);
             } else {
@@ -142,23 +145,26 @@ impl<S: Surroundings> Sequencer<'_, S> {
     async fn hold(&mut self) -> Result<(), Stop> {
         while !self.is_leased() {
             let term = self.shared.term().await?;
-            let known =
-                Log { id: self.state.log_id.clone(), last_sequence: self.state.head.sequence };
-            if !self.shared.claim(self.world).await?
-                || self.shared.open_log(self.world).await? != Some(known)
-            {
+            if !self.shared.claim(self.world).await? {
                 return Err(Stop::Again);
             }
+            self.check_head().await?;
             self.term = term;
         }
         Ok(())
     }
 
+    /// Makes sure that the log ends where this server last saw it end.
+    async fn check_head(&mut self) -> Result<(), Stop> {
+        let known = Log { id: self.state.log_id.clone(), last_sequence: self.state.head.sequence };
+        let is_current = self.shared.open_log(self.world).await? == Some(known);
+        if is_current { Ok(()) } else { Err(Stop::Again) }
+    }
+
     /// Sets going whatever follows from a commit.
-    async fn announce(&mut self, confirmed: Confirmed) {
-        let Confirmed { notices, opened, judged, work, routes } = confirmed;
+    async fn announce(&mut self, effects: Effects) {
+        let Effects { notices, opened, judged, work, routes, settled } = effects;
         if !self.waits.is_empty() {
-            let settled = self.state.engine.is_settled();
             let general = [
                 (Topic::Events, true),
                 (Topic::Verdict, judged),

@@ -29,7 +29,7 @@ pub async fn read_while_full(
     shared: &Shared,
     world: &WorldName,
     inbox: &mut Inbox,
-) -> Option<Call> {
+) -> Option<Box<Call>> {
     let (began, lease) = (Instant::now(), &shared.cluster.lease);
     let (mut state, mut waiting) = (None, Vec::new());
     let mut deletion = None;
@@ -90,7 +90,7 @@ async fn catch_up<'a>(
 }
 
 /// Gives back a call that would rather wait.
-fn read(shared: &Shared, state: &mut State<Shelf>, call: Call) -> Option<Call> {
+fn read(shared: &Shared, state: &mut State<Shelf>, call: Box<Call>) -> Option<Box<Call>> {
     let operation = match &call.ask {
         Ask::Run(operation) => operation.clone(),
         _ => GetSummary {}.into(),

@@ -141,23 +141,39 @@ impl<Shelf: Shelving> State<Shelf> {
         self.tail_bytes += message.len();
     }
 
+    fn is_snapshot_due(&self) -> bool {
+        self.tail_bytes > Shelf::SHORTEST_TAIL_BYTES.max(SNAPSHOT_RATIO * self.snapshot_bytes)
+    }
+
+    pub fn is_save_due(&self) -> bool {
+        self.is_snapshot_due()
+            || self.engine.must_flush()
+            || self.flush_at.is_some_and(|due| due <= Instant::now())
+    }
+
+    /// Whether the log holds every event that the engine has applied.
+    pub fn is_logged(&self) -> bool {
+        self.engine.revision() == self.head.revision
+    }
+
+    /// Nothing is saved while the engine is ahead of the log.
     pub fn save_if_due(&mut self) {
-        if self.tail_bytes > Shelf::SHORTEST_TAIL_BYTES.max(SNAPSHOT_RATIO * self.snapshot_bytes) {
+        if self.is_logged() && self.is_snapshot_due() {
             self.save();
-        } else if self.flush_at.is_some_and(|due| due <= Instant::now()) {
+        } else if self.is_logged() && self.is_save_due() {
             self.flush();
         } else if !self.engine.is_flushed() {
             self.flush_at.get_or_insert_with(|| Instant::now() + FLUSH_AFTER);
         }
     }
 
-    /// Only while nothing is staged. A failure shows on the shelf.
-    pub fn flush(&mut self) {
+    /// A failure shows on the shelf.
+    fn flush(&mut self) {
         self.flush_at = None;
         let _ = self.engine.flush();
     }
 
-    /// Only while nothing is staged. A failure costs a longer replay, and nothing else.
+    /// Only while all is logged. A failure costs a longer replay, and nothing else.
     pub fn save(&mut self) {
         self.flush();
         if std::mem::take(&mut self.tail_bytes) == 0 || self.shelf.has_failed() {

@@ -1,6 +1,6 @@
 //! Calls that wait for a better answer, filed by what could give them one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use mwa_protocol::{AgentName, Answer, GetReceipt, Operation};
 use tokio::time::Instant;
@@ -25,7 +25,7 @@ pub enum Topic {
 #[derive(Default)]
 pub struct Waits {
     /// By a number that rises, so that the longest waiter is woken first.
-    calls: BTreeMap<u64, (Call, Topic, Instant)>,
+    calls: BTreeMap<u64, (Box<Call>, Topic, Instant)>,
     by_topic: HashMap<Topic, BTreeSet<u64>>,
     by_deadline: BTreeSet<(Instant, u64)>,
     parked: u64,
@@ -35,7 +35,7 @@ pub struct Waits {
 
 impl Waits {
     /// Gives the answer, unless it is pending and the caller is still willing to wait.
-    pub fn answer_or_park(&mut self, mut call: Call, answer: Answer) {
+    pub fn answer_or_park(&mut self, mut call: Box<Call>, answer: Answer) {
         let until = call.wait_until.filter(|until| answer.is_pending() && *until > Instant::now());
         let Some(until) = until else { return call.answer(Ok(Outcome::Answer(answer))) };
         if self.parked >= self.next_sweep {
@@ -72,7 +72,7 @@ impl Waits {
         self.next_sweep = self.parked + self.calls.len() as u64 / 2 + 64;
     }
 
-    fn remove(&mut self, number: u64) -> Option<Call> {
+    fn remove(&mut self, number: u64) -> Option<Box<Call>> {
         let (call, topic, until) = self.calls.remove(&number)?;
         self.by_deadline.remove(&(until, number));
         if let Some(numbers) = self.by_topic.get_mut(&topic)
@@ -88,22 +88,26 @@ impl Waits {
         self.calls.is_empty()
     }
 
+    pub fn has(&self, topic: &Topic) -> bool {
+        self.by_topic.contains_key(topic)
+    }
+
     pub fn next_deadline(&self) -> Option<Instant> {
         self.by_deadline.first().map(|(until, _)| *until)
     }
 
-    pub fn take_topic(&mut self, topic: &Topic) -> Vec<Call> {
+    pub fn take_topic(&mut self, topic: &Topic) -> VecDeque<Box<Call>> {
         let numbers = self.by_topic.remove(topic).unwrap_or_default();
         numbers.into_iter().filter_map(|number| self.remove(number)).collect()
     }
 
-    pub fn take_expired(&mut self) -> Vec<Call> {
+    pub fn take_expired(&mut self) -> VecDeque<Box<Call>> {
         let expired = self.by_deadline.range(..=(Instant::now(), u64::MAX));
         let numbers: Vec<_> = expired.map(|(_, number)| *number).collect();
         numbers.into_iter().filter_map(|number| self.remove(number)).collect()
     }
 
-    pub fn take_all(&mut self) -> Vec<Call> {
+    pub fn take_all(&mut self) -> VecDeque<Box<Call>> {
         std::mem::take(self).calls.into_values().map(|(call, ..)| call).collect()
     }
 }

@@ -204,9 +204,18 @@ impl Simulation {
         let agent = "latecomer".parse().unwrap();
         let register = Register { agent, watches: vec![], produces: vec![], resend: false };
         self.insist(register).await.ok()?;
-        self.record.lock().healed_at = Some(Instant::now());
-        person::see_to_the_rest(self).await.map_err(|why| self.halt(why)).ok()?;
-        self.end().await
+        loop {
+            self.record.lock().healed_at = Some(Instant::now());
+            person::see_to_the_rest(self).await.map_err(|why| self.halt(why)).ok()?;
+            let settled_at = self.broker.lock().revision();
+            let ending = self.end().await?;
+            // An agent that was still repeating a request may have written meanwhile.
+            if self.broker.lock().revision() == settled_at {
+                return Some(ending);
+            }
+            // Lets another server take the world.
+            sleep(Duration::from_millis(LONGEST_FAULT_MS)).await;
+        }
     }
 
     /// Reads all of the world, then stops its server to see what that has stored.
@@ -337,9 +346,7 @@ impl Simulation {
     pub async fn insist<R: Request + Clone>(&self, request: R) -> Result<R::Answer, Problem> {
         loop {
             match self.ask(request.clone()).await {
-                // A server whose lease was forgotten may not know of the world yet.
-                Err(problem)
-                    if problem.code.is_transient() || problem.code == Code::UnknownWorld => {}
+                Err(problem) if problem.code.is_transient() => {}
                 result => return result,
             }
             sleep(self.dice.millis(100..2000)).await;

@@ -228,7 +228,7 @@ impl Server {
         let owner = self.request(|broker| broker.claim(self.name)).await?;
         if owner != self.name {
             let owner = simulation.servers.lock()[owner].clone();
-            std::iter::from_fn(|| inbox.take()).for_each(|call| owner.enqueue(call));
+            std::iter::from_fn(|| inbox.take()).for_each(|call| owner.enqueue(*call));
             let _ = timeout(LOOK_EVERY, inbox.ready()).await;
             return Ok(());
         }

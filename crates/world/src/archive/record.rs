@@ -26,9 +26,7 @@ impl<S: Store> Archive<S> {
         trace: &mut Trace,
     ) -> Result<(), Problem> {
         let revision = event.revision;
-        if revision <= self.indexed {
-            return Ok(());
-        }
+
         let place = Place::revision(revision);
         self.tails.append(Series::Events, place, json);
         for conflict in trace.closed.drain(..) {
@@ -77,9 +75,7 @@ impl<S: Store> Archive<S> {
     }
 
     pub fn record_settled(&mut self, revision: Revision, settled: bool) {
-        if revision > self.indexed {
-            self.put(Key::of(Table::Settled).revision(revision), &settled);
-        }
+        self.put(Key::of(Table::Settled).revision(revision), &settled);
     }
 
     fn record_written(

@@ -38,6 +38,9 @@ impl World {
 
     /// For each supporter of the falling facts, its own facts that rest on them.
     fn update_plans(&self, fallen: &[SlotId]) -> BTreeMap<AgentName, UpdatePlan> {
+        if fallen.is_empty() {
+            return BTreeMap::new();
+        }
         let backers =
             |id: SlotId| self[id].position().into_iter().flat_map(|fact| fact.backers.keys());
         let losers: BTreeSet<_> = fallen.iter().flat_map(|&id| backers(id)).collect();

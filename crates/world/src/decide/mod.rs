@@ -17,6 +17,7 @@ mod transact;
 mod verdict;
 mod withdraw;
 mod write;
+mod written;
 
 use mwa_protocol::{Problem, Revision, Time, limits};
 

@@ -1,8 +1,8 @@
 //! Packs another world's events into the commits of a new log, checking that they add up.
 
-use mwa_protocol::{Problem, Revision, event::Event};
+use mwa_protocol::{Problem, event::Event};
 
-use super::{Engine, Sealed};
+use super::{Effects, Engine, Sealed, Staging};
 use crate::MemoryStore;
 
 /// Keeps no history, so its memory follows the standing state, however long the log is.
@@ -10,9 +10,7 @@ pub struct Copier(Engine<MemoryStore>);
 
 impl Default for Copier {
     fn default() -> Self {
-        let mut engine = Engine::new(MemoryStore::default());
-        engine.archive.indexed = Revision(u64::MAX);
-        Self(engine)
+        Self(Engine::new(MemoryStore::default()))
     }
 }
 
@@ -20,12 +18,15 @@ impl Copier {
     /// After an error the copier is unusable.
     pub fn add(&mut self, event: &Event) -> Result<(), Problem> {
         self.0.world.iter().try_for_each(|world| world.check_coherence(event))?;
-        self.0.stage_event(event)?;
-        self.0.confirm().map(drop)
+        let json = Staging::admit(event)?;
+        self.0.apply(event, None)?;
+        self.0.staged.push(event.revision, &json);
+        self.0.effects = Effects::default();
+        Ok(())
     }
 
-    /// The next commit once there is about a commit's worth, or with `rest` whatever is left.
-    pub fn next_commit(&mut self, rest: bool) -> Option<Sealed> {
-        (rest || self.0.is_full()).then(|| self.0.cut()).flatten()
+    /// The next commits once there is about a commit's worth, or with `rest` whatever is left.
+    pub fn commits(&mut self, rest: bool) -> Vec<Sealed> {
+        if rest || self.0.is_full() { self.0.staged.take() } else { Vec::new() }
     }
 }

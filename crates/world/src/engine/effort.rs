@@ -31,7 +31,7 @@ impl<S: Store> Engine<S> {
         }
     }
 
-    /// Whether [`next_commit`](Self::next_commit) has many nodes to ask for.
+    /// Whether [`seal`](Self::seal) has many nodes to ask for.
     pub fn has_much_due(&self) -> bool {
         self.world.as_ref().is_some_and(|world| world.due.len() >= MANY_NODES)
     }

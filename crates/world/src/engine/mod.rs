@@ -3,16 +3,16 @@
 mod copy;
 mod effort;
 mod execute;
-
-use std::collections::VecDeque;
+mod staging;
 
 use mwa_protocol::{
     AgentName, Code, Notice, Problem, Request, Revision, Time,
-    event::{Body, Commit, Event, FORMAT},
-    limits, to_json,
+    event::{Body, Commit, Event},
+    to_json,
 };
 
-pub use self::copy::Copier;
+use self::staging::Staging;
+pub use self::{copy::Copier, staging::Sealed};
 use crate::{
     Store,
     apply::damaged,
@@ -22,17 +22,14 @@ use crate::{
 };
 
 /// The version of the index's rows and of snapshots. After a change, both are rebuilt from the log.
-pub const INDEX_VERSION: u32 = 1;
+pub const INDEX_VERSION: u32 = 2;
 
 /// History is indexed in memory, and goes to the store once there is this much of it.
 const UNFLUSHED_BYTES: usize = 8 * 1024 * 1024;
 
-/// What a commit adds around its events.
-const ENVELOPE_BYTES: usize = 64;
-
-/// The sequencer's core. For each batch: [`execute`](Self::execute) the operations, append every
-/// [`next_commit`](Self::next_commit) to the log, [`confirm`](Self::confirm), and only then let
-/// out the answers and notices.
+/// The sequencer's core. For each batch: [`execute`](Self::execute) the operations,
+/// [`seal`](Self::seal) their events, append the commits to the log, and only then let out the
+/// answers and effects. The next batch may be executed meanwhile.
 ///
 /// If an append fails, or any call gives [`Code::Damaged`], the state is ahead of the log or
 /// broken: drop the engine and load another.
@@ -40,25 +37,13 @@ pub struct Engine<S> {
     /// None until the world is created.
     world: Option<World>,
     archive: Archive<S>,
-    /// Events that are applied but in no commit yet, as JSON.
-    staged: VecDeque<(Revision, Vec<u8>)>,
-    staged_bytes: usize,
-    effects: Confirmed,
-    /// A failure in an event that nobody asked for, kept for `confirm` to report.
-    fault: Option<Problem>,
+    staged: Staging,
+    effects: Effects,
 }
 
-/// One message for the log.
-#[derive(Clone, Debug)]
-pub struct Sealed {
-    pub bytes: Vec<u8>,
-    /// The revision of its last event.
-    pub last: Revision,
-}
-
-/// What is to be done now that the log has the staged events.
+/// What is to be done once the log has a batch's events.
 #[derive(Debug, Default)]
-pub struct Confirmed {
+pub struct Effects {
     /// To publish, in order.
     pub notices: Vec<(AgentName, Notice)>,
     /// New conflicts that await the arbiter.
@@ -69,6 +54,8 @@ pub struct Confirmed {
     pub work: bool,
     /// The map or a registration changed.
     pub routes: bool,
+    /// The batch leaves the world settled.
+    pub settled: bool,
 }
 
 impl<S: Store> Engine<S> {
@@ -78,14 +65,7 @@ impl<S: Store> Engine<S> {
     }
 
     fn on(archive: Archive<S>) -> Self {
-        Self {
-            world: None,
-            archive,
-            staged: VecDeque::new(),
-            staged_bytes: 0,
-            effects: Confirmed::default(),
-            fault: None,
-        }
+        Self { world: None, archive, staged: Staging::default(), effects: Effects::default() }
     }
 
     /// The store must have every row up to the snapshot. It may have later ones, so replay to the
@@ -96,13 +76,18 @@ impl<S: Store> Engine<S> {
         if engine.archive.indexed < engine.revision() { Err(unreadable()) } else { Ok(engine) }
     }
 
-    /// Moves the history that is indexed in memory to the store. Only while nothing is staged.
+    /// Moves the history that is indexed in memory to the store. Only while the log has every event.
     pub fn flush(&mut self) -> Result<(), Problem> {
         self.archive.flush(self.revision())
     }
 
     pub fn is_flushed(&self) -> bool {
         self.archive.unflushed_bytes() == 0
+    }
+
+    /// Whether the history in memory has grown too large to wait for a flush.
+    pub fn must_flush(&self) -> bool {
+        self.archive.unflushed_bytes() >= UNFLUSHED_BYTES
     }
 
     /// The standing state. Take it right after a [`flush`](Self::flush).
@@ -129,14 +114,14 @@ impl<S: Store> Engine<S> {
         disputes.filter(|dispute| dispute.is_open()).map(|dispute| dispute.id).collect()
     }
 
-    /// When the next claim runs out, and [`next_commit`](Self::next_commit) has to be called.
+    /// When the next claim runs out, and [`seal`](Self::seal) has to be called.
     pub fn deadline(&self) -> Option<Time> {
         Some(self.world.as_ref()?.expiries.first()?.0)
     }
 
     /// Whether about a commit's worth of events is staged.
     pub fn is_full(&self) -> bool {
-        self.staged_bytes >= limits::COMMIT_BYTES / 2
+        self.staged.is_full()
     }
 
     /// [`execute`](Self::execute), with the answer in the request's own type.
@@ -144,56 +129,26 @@ impl<S: Store> Engine<S> {
         self.execute(request.into(), now)?.try_into()
     }
 
-    /// Stages whatever follows by itself, and cuts the next message. Call it until it gives none.
-    pub fn next_commit(&mut self, now: Time) -> Option<Sealed> {
-        if let Err(problem) = self.follow_up(now) {
-            self.fault = Some(problem);
-            return None;
-        }
-        self.cut()
-    }
-
-    fn cut(&mut self) -> Option<Sealed> {
-        let mut bytes = Vec::with_capacity(
-            limits::COMMIT_BYTES.min(self.staged_bytes + self.staged.len() + ENVELOPE_BYTES),
-        );
-        bytes.extend(format!("{{\"format\":{FORMAT},\"events\":[").as_bytes());
-        let mut last = None;
-        while let Some((revision, json)) = self
-            .staged
-            .pop_front_if(|(_, json)| bytes.len() + json.len() + 3 <= limits::COMMIT_BYTES)
-        {
-            bytes.extend(last.replace(revision).map(|_| b','));
-            bytes.extend(&json);
-            self.staged_bytes -= json.len();
-        }
-        bytes.extend(b"]}");
-        Some(Sealed { bytes, last: last? })
-    }
-
-    /// To be called once the log has acknowledged all staged events.
-    pub fn confirm(&mut self) -> Result<Confirmed, Problem> {
-        if let Some(problem) = self.fault.take() {
-            return Err(problem);
-        }
-        if self.archive.unflushed_bytes() >= UNFLUSHED_BYTES {
-            self.flush()?;
-        }
-        let mut confirmed = std::mem::take(&mut self.effects);
+    /// Ends a batch: stages whatever follows by itself, and gives all that is staged.
+    pub fn seal(&mut self, now: Time) -> Result<(Vec<Sealed>, Effects), Problem> {
+        self.follow_up(now)?;
+        let mut effects = std::mem::take(&mut self.effects);
         let disputes = self.world.as_ref().map(|world| &world.disputes);
-        confirmed.opened.retain(|id| {
+        effects.opened.retain(|id| {
             disputes.and_then(|all| all.get(id)).is_some_and(|dispute| dispute.is_open())
         });
-        Ok(confirmed)
+        effects.settled = self.is_settled();
+        Ok((self.staged.take(), effects))
     }
 
     /// Applies and indexes a commit from the log. It decides nothing and wakes nobody.
     pub fn replay(&mut self, commit: Commit) -> Result<(), Problem> {
         for event in &commit.events {
-            let is_indexed = event.revision <= self.archive.indexed;
-            self.apply(event, &if is_indexed { Vec::new() } else { to_json(event) })?;
+            let is_new = event.revision > self.archive.indexed;
+            self.apply(event, is_new.then(|| to_json(event)).as_deref())?;
         }
-        self.confirm().map(drop)
+        self.effects = Effects::default();
+        if self.must_flush() { self.flush() } else { Ok(()) }
     }
 
     fn follow_up(&mut self, now: Time) -> Result<(), Problem> {
@@ -219,26 +174,14 @@ impl<S: Store> Engine<S> {
     fn stage(&mut self, body: Body, now: Time) -> Result<Event, Problem> {
         let event =
             Event { revision: self.revision().next(), time: self.not_before_last(now), body };
-        self.stage_event(&event).map(|()| event)
+        let json = Staging::admit(&event)?;
+        self.apply(&event, Some(&json))?;
+        self.staged.push(event.revision, &json);
+        Ok(event)
     }
 
-    fn stage_event(&mut self, event: &Event) -> Result<(), Problem> {
-        let json = to_json(event);
-        let limit = limits::COMMIT_BYTES - ENVELOPE_BYTES;
-        if json.len() > limit {
-            return Err(Problem::too_large(
-                "this change, as one event in the log,",
-                json.len(),
-                limit,
-            ));
-        }
-        self.apply(event, &json)?;
-        self.staged_bytes += json.len();
-        self.staged.push_back((event.revision, json));
-        Ok(())
-    }
-
-    fn apply(&mut self, event: &Event, json: &[u8]) -> Result<(), Problem> {
+    /// With the event's `json`, it is also indexed.
+    fn apply(&mut self, event: &Event, json: Option<&[u8]>) -> Result<(), Problem> {
         let world = match (&mut self.world, &event.body) {
             (Some(world), _) => world,
             (empty, Body::Created { map }) => {
@@ -248,10 +191,12 @@ impl<S: Store> Engine<S> {
         };
         let was_settled = world.is_settled();
         let mut trace = world.apply(event)?;
-        let recorded = self.archive.record(world, event, json, &mut trace);
-        recorded.map_err(|problem| Problem::new(Code::Damaged, problem.detail))?;
-        if world.is_settled() != was_settled {
-            self.archive.record_settled(event.revision, !was_settled);
+        if let Some(json) = json {
+            let recorded = self.archive.record(world, event, json, &mut trace);
+            recorded.map_err(|problem| Problem::new(Code::Damaged, problem.detail))?;
+            if world.is_settled() != was_settled {
+                self.archive.record_settled(event.revision, !was_settled);
+            }
         }
         self.effects.notices.append(&mut trace.notices);
         self.effects.opened.append(&mut trace.opened);

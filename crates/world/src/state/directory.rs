@@ -120,7 +120,11 @@ impl World {
                     }
                 }
             };
-            match key.and_then(|key| slot_name(&self.map, id, Some(key))) {
+            let member = |key| match id == source {
+                true => Some(node.clone()),
+                false => slot_name(&self.map, id, Some(key)),
+            };
+            match key.and_then(member) {
                 None => watchers.iter().for_each(|(name, agents)| tell(agents, self.shown(name))),
                 Some(member) => {
                     let names = [self.map.declaration(id).base.as_str(), member.as_str()];

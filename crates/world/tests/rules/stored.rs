@@ -46,7 +46,7 @@ impl Opened {
         }
         importer.finish()?;
         let mut engine = Engine::new(MemoryStore::default());
-        while let Some(sealed) = copier.next_commit(true) {
+        for sealed in copier.commits(true) {
             let commit = Commit::parse(&sealed.bytes).expect("an accepted import can be read");
             engine.replay(commit).expect("an accepted import replays");
         }
@@ -55,8 +55,7 @@ impl Opened {
 
     pub fn run(&mut self, operation: &Json) -> Result<Json, Problem> {
         let answer = self.engine.execute(from(operation.clone()), self.now);
-        while self.engine.next_commit(self.now).is_some() {}
-        self.engine.confirm()?;
+        self.engine.seal(self.now)?;
         Ok(serde_json::from_slice(&answer?.body()).unwrap())
     }
 

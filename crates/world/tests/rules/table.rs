@@ -101,27 +101,27 @@ impl Table {
     fn commit(&mut self) {
         loop {
             let before = self.log.len();
-            while let Some(sealed) = self.engine.next_commit(self.now) {
+            let (commits, effects) = self.engine.seal(self.now).unwrap();
+            for sealed in commits {
                 assert!(sealed.bytes.len() <= limits::COMMIT_BYTES);
                 self.log.push(sealed.bytes);
             }
             if self.log.len() > before {
                 self.now = self.now.plus_ms(1);
             }
-            let confirmed = self.engine.confirm().unwrap();
             // So that reads meet history in the store, in memory, and in both.
             if self.log.len().is_multiple_of(5) {
                 self.flush();
             }
-            for (agent, notice) in confirmed.notices {
+            for (agent, notice) in effects.notices {
                 let pushed = self.pushed.entry(agent).or_default();
                 assert_eq!(notice.seq, pushed.len() as u64 + 1);
                 pushed.push(notice);
             }
-            if self.slow_arbiter || confirmed.opened.is_empty() {
+            if self.slow_arbiter || effects.opened.is_empty() {
                 return;
             }
-            for conflict in confirmed.opened {
+            for conflict in effects.opened {
                 self.engine.call(Judge { conflict, consult: false }, self.now).unwrap();
             }
         }

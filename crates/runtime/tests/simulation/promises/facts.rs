@@ -14,9 +14,7 @@ fn stood(moment: &Moment<'_>, node: &NodeName, fact: Option<&Fact>) -> bool {
 impl Evidence<'_> {
     /// No answer is older than one that anybody had been given before it was asked for.
     pub(super) fn reads_are_current(&self) -> Checked {
-        if self.run.faults.contains_key(&Fault::ForgottenLease) {
-            return Ok(());
-        }
+        let leases_held = !self.run.faults.contains_key(&Fault::ForgottenLease);
         for exchange in self.exchanges() {
             let shown = exchange.shown;
             let refusal = exchange.result.as_ref().err().map(|problem| problem.code);
@@ -24,6 +22,12 @@ impl Evidence<'_> {
                 refusal != Some(Code::UnknownWorld),
                 "the world was unknown after its creation"
             );
+            if let Ok(Answer::Acknowledged(Acknowledged { revision, .. })) = exchange.result {
+                ensure!(revision >= shown, "a change was weighed at {revision}, after {shown}");
+            }
+            if !leases_held {
+                continue;
+            }
             if let (Operation::GetWorld(GetWorld { at: None, .. }), Ok(Answer::WorldView(view))) =
                 (&exchange.operation, &exchange.result)
             {

@@ -79,8 +79,8 @@ impl World {
     fn call<R: Request>(&mut self, request: R) -> Result<R::Answer, Problem> {
         let now = Time::default();
         let answer = self.0.call(request, now)?;
-        while self.0.next_commit(now).is_some() {}
-        for conflict in self.0.confirm()?.opened {
+        let (_, effects) = self.0.seal(now)?;
+        for conflict in effects.opened {
             self.0.call(Judge { conflict, consult: false }, now)?;
         }
         Ok(answer)

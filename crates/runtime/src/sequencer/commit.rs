@@ -1,0 +1,152 @@
+//! One round of the sequencer: commit a batch, begin the next meanwhile, and answer.
+
+use std::pin::pin;
+
+use bytes::Bytes;
+use mwa_protocol::{Code, Revision};
+use mwa_world::{Effects, Sealed};
+use tokio::{task::yield_now, time::Instant};
+
+use super::{
+    Sequencer, Stop,
+    batch::{Batch, Executed, SLICE},
+    waits::Topic,
+};
+use crate::{
+    append::{NotAppended, append},
+    error::unavailable,
+    guard::blocking,
+    log::Place,
+    surroundings::{Shelving, Surroundings},
+};
+
+/// Why a batch was not committed in full.
+struct Interruption {
+    /// Events after the head and up to here may be in the log.
+    doubtful_through: Revision,
+    stop: Stop,
+}
+
+impl From<Stop> for Interruption {
+    fn from(stop: Stop) -> Self {
+        Self { doubtful_through: Revision::UNSET, stop }
+    }
+}
+
+impl<S: Surroundings> Sequencer<'_, S> {
+    /// Gives the next batch, as far as it has got.
+    pub(super) async fn round(&mut self, mut batch: Batch) -> Result<Batch, Stop> {
+        let (head, mut next) = (self.state.head, Batch::default());
+        let effects = match self.commit(&mut batch, &mut next).await {
+            Ok(effects) => effects,
+            Err(interruption) => {
+                batch.calls.append(&mut next.calls);
+                return Err(self.abandon(batch.calls, interruption));
+            }
+        };
+        let began = batch.began.unwrap_or_else(Instant::now);
+        for executed in batch.calls {
+            let Executed { call, result, before, after } = &executed;
+            self.observer.committed(call, result, *before..*after, began);
+            self.release(executed);
+        }
+        if self.state.head != head {
+            self.announce(effects).await;
+        } else if batch.spent >= SLICE {
+            yield_now().await;
+        }
+        if next.stop.is_none() {
+            self.state.save_if_due();
+        }
+        Ok(next)
+    }
+
+    async fn commit(
+        &mut self,
+        batch: &mut Batch,
+        next: &mut Batch,
+    ) -> Result<Effects, Interruption> {
+        if batch.stop.is_none() {
+            self.hold().await?;
+            self.fill(batch, SLICE);
+        }
+        if let Some(stop) = batch.stop.take() {
+            return Err(stop.into());
+        }
+        let (commits, effects) = self.seal()?;
+        if commits.is_empty() && batch.calls.iter().any(Executed::is_final) {
+            self.check_head().await?;
+        }
+        for sealed in commits {
+            self.hold().await?;
+            self.append(sealed, next).await?;
+        }
+        // Should the lease have lapsed, a new owner may be serving reads that lack this commit.
+        self.hold().await?;
+        Ok(effects)
+    }
+
+    fn seal(&mut self) -> Result<(Vec<Sealed>, Effects), Stop> {
+        let (engine, now) = (&mut self.state.engine, self.shared.now());
+        let sealed =
+            if engine.has_much_due() { blocking(|| engine.seal(now)) } else { engine.seal(now) };
+        sealed.ok().filter(|_| !self.state.shelf.has_failed()).ok_or(Stop::Again)
+    }
+
+    async fn append(&mut self, sealed: Sealed, next: &mut Batch) -> Result<(), Interruption> {
+        let (message, last_sequence) = (Bytes::from(sealed.bytes), self.state.head.sequence);
+        let (shared, world, sent) = (self.shared, self.world, Instant::now());
+        let mut sending = pin!(append(&**shared, world, last_sequence, message.clone()));
+        // A save needs the engine level with the log, and so does a waiter who is to see the world
+        // settled before the next write unsettles it.
+        let may_go_on = !self.state.is_save_due() && !self.waits.has(&Topic::Settled);
+        let appended = loop {
+            let more = async {
+                self.inbox.ready().await;
+                // Lets the commit and earlier answers leave first.
+                yield_now().await;
+            };
+            tokio::select! {
+                biased;
+                appended = &mut sending => break appended,
+                () = more, if may_go_on && next.is_open() => {
+                    self.fill(next, next.spent + SLICE);
+                }
+            }
+        };
+        match appended {
+            Ok(()) => {
+                self.observer.appended(&message, sealed.last, sent.elapsed());
+                let place = Place { sequence: last_sequence + 1, revision: sealed.last };
+                self.state.appended(&message, place);
+                Ok(())
+            }
+            Err(NotAppended::Overtaken) => Err(Stop::Again.into()),
+            Err(NotAppended::Unclear(problem)) => {
+                tracing::warn!(%world, "a commit was not acknowledged: {problem}");
+                Err(Interruption { doubtful_through: sealed.last, stop: problem.into() })
+            }
+        }
+    }
+
+    /// Puts back the calls of which the log surely holds nothing, and tells the callers of the
+    /// others that their outcome is unknown.
+    fn abandon(&mut self, calls: Vec<Executed>, interruption: Interruption) -> Stop {
+        let Interruption { doubtful_through, stop } = interruption;
+        let touched = doubtful_through.max(self.state.head.revision);
+        let problem = match &stop {
+            Stop::Failed(problem) if problem.code == Code::Unavailable => problem.clone(),
+            _ => unavailable("the world changed servers or was reloaded during the commit"),
+        };
+        let mut again = Vec::new();
+        for Executed { call, before, after, .. } in calls {
+            if before == after || before >= touched {
+                again.push(call);
+            } else {
+                call.answer(Err(problem.clone()));
+            }
+        }
+        self.inbox.put_back(again);
+        stop
+    }
+}
