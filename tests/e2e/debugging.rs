@@ -193,7 +193,10 @@ async fn a_redacted_value_is_nowhere_in_the_export() {
     let leak = story.json(&format!("write key {SECRET} --agent ann")).await["revision"].clone();
     story.text(&format!("write key {SECRET} --agent bob")).await;
     story.text(&format!("write cost see:{SECRET} --agent clerk --reason from:{SECRET}")).await;
+    let keyed = json!({SECRET: 1, "[redacted]": 2}).to_string();
+    story.text(&format!("write cost {keyed} --agent clerk")).await;
     let export = story.text(&format!("export --redact {leak}")).await;
+    assert!(export.contains(r#"{"[redacted]":1,"[redacted] 1":2}"#), "{export}");
     assert!(!export.contains(SECRET), "{export}");
     story.save(&export);
     story.text("import saved.jsonl --world clean").await;

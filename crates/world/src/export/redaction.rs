@@ -11,7 +11,8 @@ const SHORTEST_SECRET: usize = 8;
 const GONE: &str = "[redacted]";
 
 /// Values to leave out. On its own node each becomes `{"redacted": REVISION}`, in every episode
-/// that has it. Its longer texts are also struck from all other values and reasons.
+/// that has it. Its longer texts are also struck from all other values, keys included,
+/// and from reasons.
 #[derive(Default)]
 pub struct Redaction {
     values: Vec<Redacted>,
@@ -31,9 +32,7 @@ impl Redaction {
             if let Body::Written(written) = &event.body { &written.episodes[..] } else { &[] };
         let before = self.values.len();
         for episode in episodes.iter().filter(|episode| episode.action == Action::Write) {
-            each_text(&mut episode.value.json().clone(), &mut |text| {
-                self.texts.extend((text.len() >= SHORTEST_SECRET).then(|| text.clone()));
-            });
+            collect_texts(episode.value.json(), &mut self.texts);
             let stand_in = json!({"redacted": event.revision}).into();
             self.values.push(Redacted {
                 node: episode.node.clone(),
@@ -117,8 +116,27 @@ impl Redaction {
 
     fn struck(&self, value: &Json) -> Value {
         let mut value = value.clone();
-        each_text(&mut value, &mut |text| self.strike(text));
+        self.strike_within(&mut value);
         value.into()
+    }
+
+    fn strike_within(&self, json: &mut Json) {
+        match json {
+            Json::String(text) => self.strike(text),
+            Json::Array(items) => items.iter_mut().for_each(|item| self.strike_within(item)),
+            Json::Object(fields) => {
+                for (place, (mut key, mut item)) in std::mem::take(fields).into_iter().enumerate() {
+                    self.strike(&mut key);
+                    self.strike_within(&mut item);
+                    // Two keys may have become one.
+                    while fields.contains_key(&key) {
+                        key += &format!(" {place}");
+                    }
+                    fields.insert(key, item);
+                }
+            }
+            _ => {}
+        }
     }
 
     fn strike(&self, text: &mut String) {
@@ -130,11 +148,12 @@ impl Redaction {
     }
 }
 
-fn each_text(json: &mut Json, visit: &mut impl FnMut(&mut String)) {
+/// Keys are left out: they are mostly words that other values use too.
+fn collect_texts(json: &Json, texts: &mut Vec<String>) {
     match json {
-        Json::String(text) => visit(text),
-        Json::Array(items) => items.iter_mut().for_each(|item| each_text(item, visit)),
-        Json::Object(fields) => fields.values_mut().for_each(|item| each_text(item, visit)),
+        Json::String(text) if text.len() >= SHORTEST_SECRET => texts.push(text.clone()),
+        Json::Array(items) => items.iter().for_each(|item| collect_texts(item, texts)),
+        Json::Object(fields) => fields.values().for_each(|item| collect_texts(item, texts)),
         _ => {}
     }
 }
