@@ -159,9 +159,9 @@ async fn route(
     State(endpoint): State<Endpoint>,
     caller: Caller,
     head: Parts,
-    mwa_server::Body(body): mwa_server::Body,
+    body: mwa_server::Body,
 ) -> Result<Response, Refusal> {
-    let request: Request = Request::from_parts(head, arguments::wrap(body).into());
+    let request: Request = Request::from_parts(head, arguments::wrap(body.to_vec()).into());
     let token = request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
     let owner: Owner = Sha256::digest(token.unwrap_or_default()).into();
     let Some(id) = request.headers().get(SESSION_HEADER).cloned() else {

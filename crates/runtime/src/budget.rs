@@ -3,31 +3,31 @@
 //! A world may hold no more than is still free. One that is flooded so takes half at most, two
 //! take a third each, and a quiet world always finds room.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use mwa_protocol::WorldName;
 use parking_lot::Mutex;
 
-pub struct Budget(Arc<Mutex<Ledger>>);
+pub struct Budget<World = WorldName>(Arc<Mutex<Ledger<World>>>);
 
-struct Ledger {
+struct Ledger<World> {
     free: usize,
-    held: HashMap<WorldName, usize>,
+    held: HashMap<World, usize>,
 }
 
 /// Dropping it gives the bytes back.
-pub struct Share {
-    ledger: Arc<Mutex<Ledger>>,
-    world: WorldName,
+pub struct Share<World: Eq + Hash = WorldName> {
+    ledger: Arc<Mutex<Ledger<World>>>,
+    world: World,
     bytes: usize,
 }
 
-impl Budget {
+impl<World: Clone + Eq + Hash> Budget<World> {
     pub fn of(bytes: usize) -> Self {
         Self(Arc::new(Mutex::new(Ledger { free: bytes, held: HashMap::new() })))
     }
 
-    pub fn take(&self, world: &WorldName, bytes: usize) -> Option<Share> {
+    pub fn take(&self, world: &World, bytes: usize) -> Option<Share<World>> {
         let Ledger { free, held } = &mut *self.0.lock();
         let left = free.checked_sub(bytes)?;
         let own = held.entry(world.clone()).or_default();
@@ -39,7 +39,7 @@ impl Budget {
     }
 }
 
-impl Drop for Share {
+impl<World: Eq + Hash> Drop for Share<World> {
     fn drop(&mut self) {
         let Ledger { free, held } = &mut *self.ledger.lock();
         *free += self.bytes;
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn floods_leave_room_for_a_quiet_world_and_give_all_back() {
-        let budget = Budget::of(1200);
+        let budget: Budget = Budget::of(1200);
         let [one, other, quiet] = ["one", "other", "quiet"].map(|name| name.parse().unwrap());
         let flood = |world| std::iter::from_fn(|| budget.take(world, 1)).collect::<Vec<_>>();
         assert_eq!(flood(&one).len(), 600);

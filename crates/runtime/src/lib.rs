@@ -29,6 +29,7 @@ mod surroundings;
 pub mod telemetry;
 mod worlds;
 
+pub use budget::{Budget, Share};
 pub use conflicts::Adviser;
 pub use connection::{NatsTls, connect_options, file_named_by};
 pub use error::Error;

@@ -1,12 +1,11 @@
-//! Reads paths, queries and bodies, refusing bad ones with a [`Problem`] that names the cause.
+//! Reads paths and queries, refusing bad ones with a [`Problem`] that names the cause.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
-use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
+use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
-use futures::StreamExt;
-use mwa_protocol::{AgentName, Code, NodeName, Problem, WorldName, limits};
+
+use mwa_protocol::{AgentName, Code, NodeName, Problem, WorldName};
 use mwa_runtime::telemetry::Trace;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -14,13 +13,6 @@ use serde_json::Value as Json;
 use url::form_urlencoded;
 
 use crate::Refusal;
-
-/// The longest silence in the middle of a body.
-const BODY_PAUSE: Duration = Duration::from_secs(30);
-
-/// Many clients read no answer until they have sent everything, so a body that is too large is
-/// read and thrown away up to here.
-pub(crate) const DISCARDED_BYTES: usize = 8 * limits::REQUEST_BYTES;
 
 /// The `{world}` of the path.
 pub(crate) struct World(pub(crate) WorldName);
@@ -110,35 +102,4 @@ fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, Problem> {
     let source = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
     serde_path_to_error::deserialize(source)
         .map_err(|error| Problem::invalid(format!("in the query, {error}")))
-}
-
-/// The whole body, whatever its `Content-Type`.
-pub struct Body(pub Vec<u8>);
-
-impl<S: Sync + Send> FromRequest<S> for Body {
-    type Rejection = Refusal;
-
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let mut chunks = request.into_body().into_data_stream();
-        let (mut kept, mut bytes) = (Vec::new(), 0);
-        while bytes <= DISCARDED_BYTES {
-            match tokio::time::timeout(BODY_PAUSE, chunks.next()).await {
-                Ok(None) => break,
-                Ok(Some(Ok(chunk))) => {
-                    bytes += chunk.len();
-                    if bytes <= limits::REQUEST_BYTES {
-                        kept.extend_from_slice(&chunk);
-                    }
-                }
-                Ok(Some(Err(_))) | Err(_) => {
-                    let detail = format!("the body broke off after {bytes} bytes; send it again");
-                    return Err(Problem::invalid(detail).into());
-                }
-            }
-        }
-        if bytes > limits::REQUEST_BYTES {
-            return Err(Problem::too_large("the request", bytes, limits::REQUEST_BYTES).into());
-        }
-        Ok(Self(kept))
-    }
 }

@@ -3,6 +3,7 @@
 //! Every transport turns a request into an [`Operation`](mwa_protocol::Operation), checks it
 //! against its [`Caller`] and hands it to the runtime. No rule about worlds lives here.
 
+mod body;
 mod caller;
 mod extract;
 mod feed;
@@ -26,8 +27,9 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::body::Body;
 pub use self::caller::Caller;
-pub use self::extract::Body;
+
 use self::listener::Listener;
 use self::presence::Roster;
 pub use self::reply::Refusal;

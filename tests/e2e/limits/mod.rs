@@ -2,6 +2,7 @@
 
 mod edges;
 mod mcp;
+mod overload;
 mod table;
 mod values;
 mod ways;

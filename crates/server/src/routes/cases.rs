@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::State;
 use mwa_protocol::{Judged, NextCase, parse_json};
 
-use crate::extract::{Body, NoQuery, World};
-use crate::{App, Caller, Refusal};
+use crate::extract::{NoQuery, World};
+use crate::{App, Body, Caller, Refusal};
 
 /// Waits for a conflict that the rules cannot decide, and marks a plug-in arbiter as present
 #[utoipa::path(
@@ -19,7 +19,7 @@ pub(super) async fn next_case(
     caller: Caller,
     World(world): World,
     _: NoQuery,
-    Body(body): Body,
+    body: Body,
 ) -> Result<Json<Judged>, Refusal> {
     caller.permit_admin()?;
     let next = mwa_arbiter::next_case(&app.runtime, &world, parse_json(&body)?);

@@ -11,8 +11,8 @@ use mwa_protocol::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::extract::{Arguments, Body, NoQuery, World};
-use crate::{Caller, Refusal, guard};
+use crate::extract::{Arguments, NoQuery, World};
+use crate::{Body, Caller, Refusal, guard};
 
 /// Creates a world from a harness map
 ///
@@ -27,7 +27,7 @@ pub(super) async fn create(
     caller: Caller,
     World(world): World,
     _: NoQuery,
-    Body(body): Body,
+    body: Body,
 ) -> Result<Json<Created>, Refusal> {
     caller.permit(&world, Access::Create)?;
     Ok(Json(caller.call(&world, Create { map: parse(body).await? }).await?))
@@ -83,7 +83,7 @@ pub(super) async fn apply_map(
     World(world): World,
     Arguments(Change { preview }): Arguments<Change>,
     headers: HeaderMap,
-    Body(body): Body,
+    body: Body,
 ) -> Result<impl IntoResponse, Refusal> {
     caller.permit(&world, Access::Admin)?;
     let request = ApplyMap { map: parse(body).await?, if_match: if_match(&headers)?, preview };
@@ -106,9 +106,9 @@ fn if_match(headers: &HeaderMap) -> Result<Option<Revision>, Problem> {
 }
 
 /// Only the text shows a key that is written twice, and the line of a mistake.
-async fn parse(body: Vec<u8>) -> Result<Value, Problem> {
+async fn parse(body: Body) -> Result<Value, Problem> {
     check_json(&body)?;
-    let text = String::from_utf8(body).map_err(|error| {
+    let text = String::from_utf8(body.to_vec()).map_err(|error| {
         Problem::new(Code::InvalidJson, format!("the map is not UTF-8 ({error}); save it as UTF-8"))
     })?;
     let parse = move || Ok(HarnessMap::parse("map", &text)?.document().clone().into());

@@ -11,10 +11,10 @@ use utoipa::openapi::{OneOf, Paths, Schema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::{PathItemExt, routes};
 
-use crate::extract::{Arguments, Body, NoQuery, Parent, PathFields, World};
+use crate::extract::{Arguments, NoQuery, Parent, PathFields, World};
 use crate::openapi::{self, Schemas};
 use crate::reply::Reply;
-use crate::{App, Caller, Refusal};
+use crate::{App, Body, Caller, Refusal};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     Table::default()
@@ -128,10 +128,14 @@ async fn from_body<R: Request + DeserializeOwned>(
     PathFields(fields): PathFields,
     Parent(parent): Parent,
     _: NoQuery,
-    Body(body): Body,
+    body: Body,
 ) -> Result<Reply, Refusal> {
-    let body = if fields.is_empty() { body } else { with_fields(&body, fields)? };
-    let operation = parse_json::<R>(&body)?.into();
+    let request: R = if fields.is_empty() {
+        parse_json(&body)?
+    } else {
+        parse_json(&with_fields(&body, fields)?)?
+    };
+    let operation = request.into();
     Ok(Reply(caller.execute_within(&world, operation, parent.as_ref()).await?))
 }
 
@@ -160,7 +164,7 @@ async fn call(
     World(world): World,
     parent: Parent,
     _: NoQuery,
-    Body(body): Body,
+    body: Body,
 ) -> Result<Reply, Refusal> {
     run(&app, &caller, &world, parse_json(&body)?, parent).await
 }

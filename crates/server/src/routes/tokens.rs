@@ -7,10 +7,10 @@ use axum::extract::State;
 use mwa_protocol::{GetSummary, Identity, IssueToken, IssuedToken, TokenView, Tokens, parse_json};
 use serde::Deserialize;
 
-use crate::extract::{Arguments, Body, NoQuery};
+use crate::extract::{Arguments, NoQuery};
 use crate::nats::Issuer;
 use crate::page::Page;
-use crate::{App, Caller, Refusal, RestoredTokens, TokenRecord, TokenRecords};
+use crate::{App, Body, Caller, Refusal, RestoredTokens, TokenRecord, TokenRecords};
 
 /// Issues a token for one world
 #[utoipa::path(
@@ -23,7 +23,7 @@ pub(super) async fn issue_token(
     State(app): State<App>,
     caller: Caller,
     _: NoQuery,
-    Body(body): Body,
+    body: Body,
 ) -> Result<Json<IssuedToken>, Refusal> {
     caller.permit_admin()?;
     let request: IssueToken = parse_json(&body)?;
@@ -108,7 +108,7 @@ pub(super) async fn restore_token_records(
     State(app): State<App>,
     caller: Caller,
     _: NoQuery,
-    Body(body): Body,
+    body: Body,
 ) -> Result<Json<RestoredTokens>, Refusal> {
     caller.permit_admin()?;
     let TokenRecords { records, .. } = parse_json(&body)?;

@@ -21,8 +21,8 @@ use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::io::StreamReader;
 use utoipa::IntoParams;
 
-use crate::extract::{Arguments, Body, NoQuery, World};
-use crate::{App, Caller, Refusal};
+use crate::extract::{Arguments, NoQuery, World};
+use crate::{App, Body, Caller, Refusal};
 
 const JSON_LINES: &str = "application/x-ndjson";
 /// Shorter than the silence after which another import may take the name.
@@ -187,7 +187,7 @@ pub(super) async fn fork_world(
     caller: Caller,
     World(world): World,
     _: NoQuery,
-    Body(body): Body,
+    body: Body,
 ) -> Result<Json<Moment>, Refusal> {
     caller.permit_admin()?;
     let Fork { name, at } = parse_json(&body)?;

@@ -11,7 +11,8 @@ use mwa_protocol::{Access, Problem};
 
 use self::peer::Peer;
 use self::session::Session;
-use crate::extract::{DISCARDED_BYTES, NoQuery, Parent, World};
+use crate::body::DISCARDED_BYTES;
+use crate::extract::{NoQuery, Parent, World};
 use crate::{App, Caller, Refusal};
 
 /// The default of 128 KB is cleared before every read, and most frames are far smaller.
