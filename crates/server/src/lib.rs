@@ -83,7 +83,8 @@ pub async fn serve(
 
     let connections = async {
         let listener = Listener::new(listener, app.settings.stall);
-        let server = axum::serve(listener, routes::router(&app));
+        // Given the bare router, axum would build all its routes anew for each connection.
+        let server = axum::serve(listener, routes::router(&app).into_make_service());
         // It handles failures to accept by itself, and never gives an error.
         let _ = server.with_graceful_shutdown(app.stages.stopping.clone().cancelled_owned()).await;
         app.sockets.close();
