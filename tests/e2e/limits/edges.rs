@@ -1,13 +1,17 @@
 //! At each limit a request is taken. Just past it, it is refused by name and nothing is logged.
 
 use mwa_protocol::limits::*;
+use reqwest::Method;
 use serde_json::json;
 
 use super::{
     table::EVENT_BYTES,
     ways::{WAYS, Way, Ways, nested, text, write},
 };
-use crate::transports::wire::{refused, send};
+use crate::{
+    support::Server,
+    transports::wire::{map, refused, send},
+};
 
 /// What a server may hold at its peak.
 const MEMORY_CAP_BYTES: usize = 300 * 1024 * 1024;
@@ -172,4 +176,23 @@ async fn what_cannot_be_kept_is_refused_within_a_cap_on_memory() {
         refused(Err(referring(reference).await["error"].take()), "too_large");
     }
     ways.assert_memory_is_capped();
+}
+
+#[tokio::test]
+async fn the_last_token_is_issued_and_the_next_is_refused() {
+    let server = Server::start().await;
+    let request = json!({"world": server.create_world(map()).await, "agent": "a"});
+    server.post("/v1/tokens", request.clone()).await;
+    let record = server.get("/v1/token-records").await["records"][0].take();
+    let copies = (2..TOKENS).map(|number| {
+        let mut copy = record.clone();
+        copy["id"] = format!("{number:012x}").into();
+        copy
+    });
+    for records in copies.collect::<Vec<_>>().chunks(1000) {
+        server.post("/v1/token-records", json!({"records": records})).await;
+    }
+    server.post("/v1/tokens", request.clone()).await;
+    let (_, problem) = server.send(Method::POST, "/v1/tokens", Some(&request)).await;
+    assert!(refused(Err(problem), "too_large").contains(&TOKENS.to_string()));
 }

@@ -63,6 +63,7 @@ impl TokenStore {
         let expires_at = ttl_ms.map(|ttl_ms| Time::now().plus_ms(ttl_ms));
         let (record, token) = TokenRecord::generate(world, agent, expires_at);
         record.check()?;
+        self.refresh().await?;
         self.check_room(1)?;
         self.store(&record, 0).await?;
         tracing::info!(token = record.view.id, world = %record.view.world, "issued");
