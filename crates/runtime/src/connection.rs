@@ -6,7 +6,7 @@ use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use mwa_protocol::limits;
 use percent_encoding::percent_decode_str;
 
-use crate::{Error, Settings, durability};
+use crate::{Error, Settings, durability, rotation};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Three unanswered pings end a connection to a frozen node, before its cluster has replaced it.
@@ -103,7 +103,7 @@ pub fn connect_options(urls: &str) -> Result<(ConnectOptions, Vec<ServerAddr>), 
 /// The server's own connection, which comes back by itself.
 pub async fn connect(connector: &Connector, settings: &Settings) -> Result<Client, Error> {
     let adjust = |options: ConnectOptions| {
-        options
+        rotation::in_turn(options)
             .name("mwa")
             // Agents may listen on the usual prefix.
             .custom_inbox_prefix("mwa_internal.inbox")

@@ -21,6 +21,7 @@ mod jobs;
 mod log;
 mod projector;
 mod push;
+mod rotation;
 mod runtime;
 mod salvage;
 mod sequencer;
