@@ -14,8 +14,10 @@ use std::{
 
 use futures::{StreamExt, future::join_all, stream};
 use mwa_protocol::Write;
+use mwa_stack::fixture;
 use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
+use reqwest::Method;
 use serde_json::Value;
 
 use self::{
@@ -67,7 +69,15 @@ fn setting(name: &str) -> Option<usize> {
 
 /// A world that only its owner has ever loaded, so whoever takes it over replays all of it.
 async fn world_of(server: &Server, episodes: usize) -> String {
-    let name = server.create_world(map()).await;
+    let name = fixture::unique_name("e2e");
+    // A node that has just come back may have set off another election.
+    eventually("the world is created", async || {
+        let path = format!("/v1/worlds/{name}");
+        let (status, answer) = server.send(Method::PUT, &path, Some(&map())).await;
+        assert!(matches!(status, 200..300 | 503), "{answer}");
+        (status != 503).then_some(())
+    })
+    .await;
     let world = &server.client().world(name.parse().unwrap());
     let fill = stream::iter(0..episodes).for_each_concurrent(64, |number| async move {
         let node = format!("item[{}]", number % 1000).parse().unwrap();
