@@ -205,6 +205,10 @@ impl Stage<'_> {
                 return Ok(if out_of_money { Ending::OutOfMoney } else { Ending::Finished });
             }
             self.waiting.send_replace(waiting);
+            // A step taken meanwhile may be within `revision`, and would then wake nobody.
+            if *self.states.lock() != states {
+                continue;
+            }
             let (limit, wait_ms) = (Some(1), Some(LOOK_AGAIN_MS));
             world.call(GetLog { after: revision, limit, wait_ms, cursor: None }).await?;
         }
