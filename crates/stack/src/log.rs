@@ -14,7 +14,7 @@ const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 12;
 
 pub struct Log {
-    path: PathBuf,
+    pub path: PathBuf,
     /// Where the latest run's output begins, so that an error never quotes an earlier run.
     start: u64,
 }

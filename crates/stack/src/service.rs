@@ -95,6 +95,10 @@ impl Service {
         }
     }
 
+    pub fn log_path(&self) -> &Path {
+        &self.log.path
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         self.process.iter_mut().for_each(|process| process.signal(signal));
     }
