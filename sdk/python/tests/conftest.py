@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+import textwrap
 
 import pytest
 from servers import ROOT
@@ -28,9 +31,9 @@ def join(monkeypatch):
         agents.append(WorldAgent(name, **options))
         return agents[-1]
 
-    def join(server):
+    def join(server, harness_map=MAP):
         monkeypatch.setenv("MWA_DATA", str(server.data))
-        monkeypatch.setenv("MWA_WORLD", server.create_world(MAP))
+        monkeypatch.setenv("MWA_WORLD", server.create_world(harness_map))
         return make
 
     yield join
@@ -41,6 +44,35 @@ def join(monkeypatch):
 @pytest.fixture
 def agent(server, join):
     return join(server)
+
+
+@pytest.fixture
+def team(server, join):
+    """`team(nodes)` is `agent` on a map of one's own. A list stands for a node's `affects`."""
+
+    def team(nodes):
+        declared = {n: {"affects": to} if isinstance(to, list) else to for n, to in nodes.items()}
+        make = join(server, {"nodes": declared})
+        return lambda name: make(name, token=server.token if name == "user" else None)
+
+    return team
+
+
+@pytest.fixture
+def script():
+    """Starts Python programs whose output can be read, and kills them at the end."""
+    processes = []
+
+    def start(source, *arguments):
+        command = [sys.executable, "-u", "-c", textwrap.dedent(source), *arguments]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        processes.append(subprocess.Popen(command, text=True, **pipes))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
 
 
 @pytest.fixture

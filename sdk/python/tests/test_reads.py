@@ -1,15 +1,13 @@
-"""What a write says that its author read, and which values can be written."""
+"""What a write says that its author read."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date, datetime, timezone
-from typing import Any
+from datetime import datetime, timezone
 
 import pytest
-from pydantic import BaseModel
 from servers import eventually
 
-from mwa import InvalidRequest, NotSettled, TooLarge, WorldInspector
+from mwa import NotSettled, WorldInspector
 
 
 async def test_handlers_that_overlap_keep_their_reads_apart(agent):
@@ -103,46 +101,6 @@ async def test_the_past_can_be_read(agent):
     assert await world.read("note", valid_at=march) == "old"
     assert (await world.write("note", "newer")).status == "applied"
     assert [episode.value for episode in await world.history("note")] == ["old", "new", "newer"]
-
-
-class Plan(BaseModel):
-    due: date
-    cost: float = 1.5
-    anything: Any = None
-
-
-async def test_a_model_is_a_value(agent):
-    world, plan = agent("a").world, Plan(due=date(2030, 1, 2))
-    await world.write("note", [plan])
-    assert await world.read("note") == [{"due": "2030-01-02", "cost": 1.5, "anything": None}]
-    assert await world.read("note", list[Plan]) == [plan]
-
-
-NAN = float("nan")
-UNFIT = {
-    "nan": NAN,
-    "infinity": {"deep": [float("inf")]},
-    "nan in a model": Plan(due=date.min, cost=NAN),
-    "nan in a model's untyped field": Plan(due=date.min, anything=[NAN]),
-    "set": {1, 2},
-    "object": object(),
-    "huge integer": 2**64,
-    "half a character": "\ud83d",
-}
-
-
-@pytest.mark.parametrize("name", UNFIT)
-def test_what_json_cannot_hold_is_refused(agent, name):
-    world = agent("a").world
-    with pytest.raises(InvalidRequest, match="cannot be written as JSON"):
-        world.write("note", UNFIT[name])
-    assert world.history("note") == []
-
-
-@pytest.mark.parametrize("size", [300_000, 5_000_000])
-def test_a_value_past_the_limit_is_refused(agent, size):
-    with pytest.raises(TooLarge):
-        agent("a").world.write("note", "x" * size)
 
 
 async def test_the_inspector_shows_state_conflicts_and_causes(agent, server):

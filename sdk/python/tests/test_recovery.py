@@ -7,7 +7,7 @@ import sys
 from urllib.parse import urlsplit
 
 import pytest
-from servers import DEADLINE_S, eventually
+from servers import DEADLINE_S, eventually, until
 
 
 async def test_a_write_whose_reply_is_lost_happens_once(agent, server):
@@ -81,4 +81,77 @@ def test_a_signal_hands_work_back(agent, start, ending):
     with subprocess.Popen([sys.executable, "-c", STUCK + start], stdout=subprocess.PIPE) as worker:
         assert worker.stdout.readline() == b"working\n"
         worker.send_signal(ending)
+    assert [entry.cause for entry in world.snapshot().waiting] == ["redo"]
+
+
+WORKER = """
+    import sys, threading, mwa
+    agent, woken = mwa.WorldAgent("worker"), threading.Event()
+
+    @agent.produces("sum", ttl=1)
+    def summarise(inputs, redo):
+        sys.stdout.write(redo.key + "\\n")
+        woken.wait()
+        agent.world.write(f"note[{redo.key}]", "beside")
+        return "by the first"
+
+    with agent:
+        sys.stdin.readline()
+        woken.set()
+        sys.stdin.readline()
+"""
+FILES = {"file[id]": ["sum[id]"], "sum[id]": [], "note[id]": []}
+
+
+def test_the_work_of_a_killed_producer_is_done_by_the_next(team, script):
+    agent = team(FILES)
+    world, successor = agent("a").world, agent("worker")
+    world.transact({f"file[{number}]": number for number in range(20)})
+    worker = script(WORKER)
+    assert len({worker.stdout.readline() for _ in range(8)}) == 8
+    worker.kill()
+    successor.produces("sum")(lambda: "by the second")
+    with successor:
+        world.settled()
+    assert list(world.read_family("sum").values()) == ["by the second"] * 20
+
+
+@pytest.mark.parametrize("takes_it_again", [False, True])
+def test_the_work_of_a_machine_that_slept_lands(team, script, takes_it_again):
+    world = team(FILES)("a").world
+
+    def until_waiting_for(cause):
+        until(lambda: [entry.cause for entry in world.snapshot().waiting] == [cause])
+
+    world.write("file[a]", 1)
+    worker = script(WORKER)
+    assert worker.stdout.readline() == "a\n"
+    worker.send_signal(signal.SIGSTOP)
+    until_waiting_for("redo")
+    if takes_it_again:
+        worker.send_signal(signal.SIGCONT)
+        until_waiting_for("claimed")
+    print(file=worker.stdin, flush=True)
+    worker.send_signal(signal.SIGCONT)
+    assert world.settled().values == {"file[a]": 1, "sum[a]": "by the first", "note[a]": "beside"}
+    print(file=worker.stdin, flush=True)
+    assert worker.stdout.read() == ""  # It ran once.
+
+
+def test_the_end_of_the_loop_hands_work_back(agent):
+    world, producer = agent("writer").world, agent("producer")
+
+    async def main():
+        began = asyncio.Event()
+
+        @producer.produces("left")
+        async def never():
+            began.set()
+            await asyncio.Event().wait()
+
+        await producer.connect()
+        await began.wait()
+
+    world.write("source", 1)
+    asyncio.run(main())
     assert [entry.cause for entry in world.snapshot().waiting] == ["redo"]

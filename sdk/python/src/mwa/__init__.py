@@ -31,14 +31,20 @@ from .models import (
     Context,
     Episode,
     Fact,
+    Impact,
+    MapChange,
+    MapView,
     Receipt,
     Redo,
     Rival,
     TransactionReceipt,
+    Waiting,
+    Why,
     WorldUpdate,
     WorldView,
 )
 from .producers import Result
+from .reads import Run
 from .world import BlockingWorld, World
 
 __all__ = [
@@ -55,9 +61,12 @@ __all__ = [
     "Fact",
     "Forbidden",
     "Hold",
+    "Impact",
     "InvalidMap",
     "InvalidRequest",
+    "MapChange",
     "MapDiffers",
+    "MapView",
     "MwaError",
     "NotFound",
     "NotSettled",
@@ -66,6 +75,7 @@ __all__ = [
     "Result",
     "Rival",
     "Ruling",
+    "Run",
     "SchemaViolation",
     "SetupError",
     "TooLarge",
@@ -74,6 +84,8 @@ __all__ = [
     "Unavailable",
     "UnknownNode",
     "UnknownWorld",
+    "Waiting",
+    "Why",
     "World",
     "WorldAgent",
     "WorldInspector",

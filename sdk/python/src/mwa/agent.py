@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import inspect
 import signal
 import threading
@@ -14,12 +13,14 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from .arbiters import Arbiter
 from .connection import Connection, HarnessMap, InjectTrace
 from .errors import SetupError
+from .handlers import Handler, Handlers, redefines
 from .listeners import Listener
 from .loops import Finished, hosted_operation, wind_down
 from .nodes import normal
 from .producers import Producer
+from .remote import Remote
 from .session import Session, in_handler
-from .world import CLAIM_TTL_S, BlockingWorld, Remote, World
+from .world import CLAIM_TTL_S, BlockingWorld, World
 
 if TYPE_CHECKING:
     from .llm import LLMProvider
@@ -50,17 +51,13 @@ class WorldAgent:
     ) -> None:
         self.name = name
         self._llm = llm
-        self._connect_to = functools.partial(
-            Connection, mwa_url, token, world, harness_map, timeout, inject_trace=inject_trace
-        )
-        self._remote = Remote(self._connect_to(), name)
+        connection = Connection(mwa_url, token, world, harness_map, timeout, inject_trace)
+        self._remote = Remote(connection, name)
         self.world = World(self._remote)
         self.blocking = BlockingWorld(self._remote)
-        self._watches = [normal(node) for node in watches]
-        self._handlers: list[Listener | Producer | Arbiter] = []
+        self._handlers = Handlers([normal(node) for node in watches])
         self._error_handlers: list[Callable[..., Any]] = []
         self._session: Session | None = None
-        self._started = 0
 
     @property
     def llm(self) -> LLMProvider:
@@ -101,15 +98,19 @@ class WorldAgent:
         confidence: float | None = None,
         concurrency: int = 8,
         ttl: float = CLAIM_TTL_S,
+        retries: int | None = None,
     ) -> Callable[[F], F]:
         """Calls `function(inputs, redo)` whenever the node is ready, and writes what it returns.
 
-        For a family, up to `concurrency` members are produced at once.
+        For a family, up to `concurrency` members are produced at once. A 429, a 5xx, a timeout or
+        a lost connection is retried. Other errors are retried `retries` times; 0 turns all off.
         """
         if not isinstance(node, str) or concurrency < 1:
             raise SetupError('write @agent.produces("node"), with a concurrency of at least 1')
+        if retries is not None and (type(retries) is not int or retries < 0):
+            raise SetupError(f"`retries` is a whole number from 0 up, not {retries!r}")
         return self._decorator(
-            lambda make: Producer(normal(node), make, confidence, concurrency, ttl)
+            lambda make: Producer(normal(node), make, confidence, concurrency, ttl, retries)
         )
 
     def arbiter(self, function: F) -> F:
@@ -118,17 +119,17 @@ class WorldAgent:
         It returns a `Ruling`, or None to ask a person. This needs the admin token, which is taken
         from the local `mwa up` unless a token was given.
         """
-        self._handlers.append(Arbiter(function, self._connect_to("admin.json")))
-        return function
+        return self._decorator(Arbiter)(function)
 
     def on_error(self, handler: F) -> F:
         """Calls `handler(error, context)` after any handler has failed, which is also logged."""
-        self._error_handlers.append(handler)
+        kept = [old for old in self._error_handlers if not redefines(handler, old)]
+        self._error_handlers[:] = [*kept, handler]
         return handler
 
-    def _decorator(self, wrap: Callable[[Any], Listener | Producer]) -> Callable[[F], F]:
+    def _decorator(self, wrap: Callable[[Any], Handler]) -> Callable[[F], F]:
         def add(function: F) -> F:
-            self._handlers.append(wrap(function))
+            self._handlers.add(wrap(function))
             return function
 
         return add
@@ -143,43 +144,16 @@ class WorldAgent:
 
     async def _connect(self) -> Session:
         if self._session is None or self._session.is_stopping:
-            self._session, self._started = Session(self._remote, self._error_handlers), 0
+            self._session = Session(self._remote, self._error_handlers)
         session = self._session
-        if session.loop is not asyncio.get_running_loop():
+        if session.home.loop is not asyncio.get_running_loop():
             raise SetupError("this agent is running on another event loop; stop it first")
-        new, self._started = self._handlers[self._started :], len(self._handlers)
         try:
-            await self._start_handlers(session, new)
+            await self._handlers.start(session)
         except BaseException:
             session.stop(0)
             raise
         return session
-
-    async def _start_handlers(
-        self, session: Session, new: list[Listener | Producer | Arbiter]
-    ) -> None:
-        connection = self._remote.connection
-        shape = await connection.shape(refresh=True)
-        for arbiter in (handler for handler in new if isinstance(handler, Arbiter)):
-            session.keep_running(
-                arbiter.serve(session, await arbiter.next_case(self.name, 0, None))
-            )
-        if all(isinstance(handler, Arbiter) for handler in new):
-            return
-        watchers = [
-            h for h in self._handlers if isinstance(h, Listener) and h.kind == "world_update"
-        ]
-        named = [*self._watches, *(node for watcher in watchers for node in watcher.nodes)]
-        watches = shape.names if watchers and not named else sorted(set(map(shape.bare, named)))
-        produces = {shape.bare(h.node) for h in self._handlers if isinstance(h, Producer)}
-        registered = await connection.call(
-            "register", agent=self.name, watches=watches, produces=sorted(produces), resend=True
-        )
-        for handler in new:
-            if isinstance(handler, Listener):
-                session.keep_running(handler.listen(session, shape, watches, registered))
-            elif isinstance(handler, Producer):
-                session.keep_running(handler.serve(session, shape, registered["seq"]))
 
     def start(self) -> Coroutine[Any, Any, None]:
         """Connects, and then does not return until `stop`, Ctrl-C or SIGTERM.
@@ -188,7 +162,7 @@ class WorldAgent:
         """
         main = threading.current_thread() is threading.main_thread()
         if main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            # Dying at once would leave claims to run out, which counts as a failure.
+            # Dying at once would leave claims to run out, which holds the work up.
             signal.signal(signal.SIGTERM, _terminate)
         started: Coroutine[Any, Any, None] | None = self._run()
         return started or Finished()
@@ -202,7 +176,7 @@ class WorldAgent:
     async def _run(self) -> None:
         session = await self._connect()
         try:
-            error = await asyncio.wrap_future(session.finished)
+            error = await session.ended()
         finally:
             session.stop(0)
         if error is not None:
@@ -214,7 +188,7 @@ class WorldAgent:
         if session := self._session:
             session.stop(grace)
             if not in_handler.get():
-                await asyncio.wrap_future(session.finished)
+                await session.ended()
 
     async def __aenter__(self) -> WorldAgent:
         await self.connect()

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .connection import LONG_POLL_MS, Connection, log
+from .connection import LONG_POLL_MS, log
 from .errors import MwaError
-from .loops import call_user
+from .failures import summary
 from .models import Case, Rival
-from .session import Session, describe
-from .values import plain
+from .session import Session
 
 
 @dataclass(frozen=True)
@@ -26,30 +25,31 @@ class Ruling:
 @dataclass(eq=False)
 class Arbiter:
     function: Callable[..., Any]
-    admin: Connection
 
-    async def next_case(self, name: str, wait_ms: int, retry_s: float | None) -> Case | None:
+    async def next_case(self, session: Session, wait_ms: int, retry_s: float | None) -> Case | None:
         """Asking also tells the server that a plug-in is present."""
-        answer = await self.admin.post(
-            "/cases/next", {"arbiter": name, "wait_ms": wait_ms}, retry_s
-        )
+        admin = await session.remote.connection.as_admin()
+        request = {"arbiter": session.remote.agent, "wait_ms": wait_ms}
+        answer = await admin.post("/cases/next", request, retry_s)
         return Case(**answer["case"]) if answer["case"] else None
 
     async def serve(self, session: Session, case: Case | None) -> None:
         while True:
             if case is not None:
-                await asyncio.wait([session.run(self._judge(session, case))])
-            case = await self.next_case(session.remote.agent, LONG_POLL_MS, math.inf)
+                await asyncio.wait([session.run(self._judge(session, case), self)])
+            case = await self.next_case(session, LONG_POLL_MS, math.inf)
 
     async def _judge(self, session: Session, case: Case) -> None:
+        admin = await session.remote.connection.as_admin()
+
         async def advise(winner: int | None, confidence: float, reason: str) -> None:
-            ruling = plain({"winner": winner, "confidence": confidence, "reason": reason})
+            ruling: dict[str, Any] = {"winner": winner, "confidence": confidence, "reason": reason}
             on_record = [{"model": session.remote.agent, **ruling}]
             about = {"conflict": case.conflict, "seen": case.seen, "plugin": True}
-            await self.admin.call("advise", consulted=on_record, **about, **ruling)
+            await admin.call("advise", consulted=on_record, **about, **ruling)
 
         async def rule() -> None:
-            ruling = await call_user(self.function, case)
+            ruling = await session.home.call(self.function, case)
             if ruling is None:
                 await advise(None, 0, "the plug-in left it to a person")
             elif isinstance(ruling, Ruling):
@@ -57,8 +57,9 @@ class Arbiter:
             else:
                 raise TypeError("an arbiter returns Ruling(rival, confidence, reason), or None")
 
-        if error := await session.attempt(rule(), case):
+        if error := await session.attempt(rule()):
+            await session.report(error, case)
             try:
-                await advise(None, 0, f"the plug-in failed: {describe(error)}")
+                await advise(None, 0, f"the plug-in failed: {summary(error)}")
             except MwaError as refusal:
                 log.warning("conflict %d was not handed on: %s", case.conflict, refusal)

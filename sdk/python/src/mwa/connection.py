@@ -18,8 +18,7 @@ from urllib.parse import quote, urlencode
 from . import discovery
 from .errors import InvalidMap, MwaError, SetupError, Unavailable, UnknownWorld, from_problem
 from .loops import network, operation
-from .nodes import Shape
-from .values import plain
+from .values import encode
 
 if TYPE_CHECKING:
     import aiohttp
@@ -58,15 +57,16 @@ class Connection:
         world: str | None,
         harness_map: HarnessMap | None,
         timeout: float,
-        token_file: str = "connection.json",
         inject_trace: InjectTrace | None = None,
+        token_file: str = "connection.json",
     ) -> None:
+        self._given = url, token
         self._find_server = functools.partial(discovery.find_server, url, token, token_file)
         self._address: discovery.Address | None = None
         self._reached = False
         self._map = harness_map
         self._inject_trace = inject_trace
-        self._shape: Shape | None = None
+        self._admin: Connection | None = None
         self._opening = asyncio.Lock()
         self._path: str | None = None
         self.world = world
@@ -80,7 +80,7 @@ class Connection:
 
     @operation
     async def post(self, route: str, body: dict[str, Any], retry_s: float | None = None) -> Any:
-        data = json.dumps(body, separators=(",", ":")).encode()
+        data = encode(body).encode()
         wait_ms = body.get("wait_ms", 0)
         return json.loads(
             await self._request("POST", await self.open() + route, data, wait_ms, retry_s)
@@ -96,11 +96,23 @@ class Connection:
             pages.append(await self.call(op, **{**fields, "cursor": cursor, "wait_ms": None}))
         return pages
 
-    @operation
-    async def shape(self, refresh: bool = False) -> Shape:
-        if self._shape is None or refresh:
-            self._shape = Shape((await self.call("get_map"))["map"])
-        return self._shape
+    async def put_map(self, harness_map: HarnessMap, preview: bool, if_match: int | None) -> Any:
+        path = f"{await self.open()}/map{'?preview=true' if preview else ''}"
+        headers = None if if_match is None else {"If-Match": f'"{if_match}"'}
+        return json.loads(await self._request("PUT", path, _load(harness_map)[0], headers=headers))
+
+    async def as_admin(self) -> Connection:
+        """The same world, with the admin token of the local `mwa up` unless a token was given."""
+        await self.open()
+        self._admin = self._admin or Connection(
+            *self._given, self.world, None, self.timeout, self._inject_trace, "admin.json"
+        )
+        return self._admin
+
+    @property
+    def place(self) -> tuple[str | None, str | None]:
+        """The server and the world, once a request has been answered."""
+        return self._address.url if self._address else None, self.world
 
     async def open(self) -> str:
         """Chooses the world, creates it if it is missing, and gives its path."""
@@ -141,13 +153,14 @@ class Connection:
         data: bytes | None = None,
         wait_ms: int = 0,
         retry_s: float | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """Sends the same bytes until they are answered, so a retried write keeps its id."""
         address = self._address or self._find_server()
         deadline, pause_s = None, _FIRST_PAUSE_S
         while True:
             try:
-                return await self._attempt(address, method, path, data, wait_ms)
+                return await self._attempt(address, method, path, data, wait_ms, headers or {})
             except Unavailable as error:
                 if deadline is None:
                     deadline = time.monotonic() + (self.timeout if retry_s is None else retry_s)
@@ -162,7 +175,13 @@ class Connection:
                 address = self._find_server()
 
     async def _attempt(
-        self, address: discovery.Address, method: str, path: str, data: bytes | None, wait_ms: int
+        self,
+        address: discovery.Address,
+        method: str,
+        path: str,
+        data: bytes | None,
+        wait_ms: int,
+        headers: Mapping[str, str],
     ) -> bytes:
         import aiohttp
 
@@ -172,6 +191,7 @@ class Connection:
                 address.url + path,
                 data=data,
                 headers={
+                    **headers,
                     **self._trace_headers(),
                     "Authorization": f"Bearer {address.token}",
                     "Content-Type": "application/json",
@@ -216,7 +236,7 @@ def _refusal(address: discovery.Address, response: aiohttp.ClientResponse, body:
 def _load(harness_map: HarnessMap) -> tuple[bytes, str | None]:
     """The map and its domain. A file is sent as it is, so that errors can name a line."""
     if isinstance(harness_map, Mapping):
-        source = json.dumps(plain(dict(harness_map))).encode()
+        source = encode(dict(harness_map)).encode()
     else:
         try:
             source = Path(harness_map).read_bytes()

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO
 
-from .loops import call_user
+from .calls import call_user
 from .values import plain
 
 

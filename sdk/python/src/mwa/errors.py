@@ -89,14 +89,19 @@ class ClaimHeld(MwaError):
 
 
 class NotSettled(MwaError):
-    """The world was still at work, or blocked, when the time ran out."""
+    """The time ran out, or the world is `stuck`: something has failed, and nothing can move."""
 
     code = "not_settled"
 
-    def __init__(self, waiting: list[Waiting]) -> None:
+    def __init__(self, waiting: list[Waiting], stuck: bool = False) -> None:
         causes = [f"{entry.node}: {entry.detail}" for entry in waiting[:10]]
-        super().__init__("the world has not settled", items=causes)
+        # Members of a family tend to fail alike, so the first traceback has to do.
+        traces = [entry.error for entry in waiting if entry.error and "\n" in entry.error]
+        causes += [trace.partition("\n")[2] for trace in traces[:1]]
+        detail = "the world is stuck" if stuck else "the world has not settled"
+        super().__init__(detail, items=causes)
         self.waiting = waiting
+        self.stuck = stuck
 
 
 _BY_CODE: dict[str, type[MwaError]] = {

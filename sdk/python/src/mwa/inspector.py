@@ -4,7 +4,8 @@ from typing import Any
 
 from .connection import Connection
 from .models import CausalStep, Conflict
-from .world import view
+from .remote import Remote
+from .world import World
 
 
 class WorldInspector:
@@ -18,20 +19,18 @@ class WorldInspector:
         token: str | None = None,
         timeout: float = 30,
     ) -> None:
-        self._connection = Connection(mwa_url, token, world, None, timeout)
+        self._world = World(Remote(Connection(mwa_url, token, world, None, timeout), "inspector"))
 
     async def get_current_state(self) -> dict[str, Any]:
         """The value of every node that is set."""
-        return (await view(self._connection)).values
+        return (await self._world.snapshot()).values
 
     async def get_conflict_log(
         self, node: str | None = None, status: str | None = None
     ) -> list[Conflict]:
         """Every conflict, with its rivals and its verdict."""
-        pages = await self._connection.pages("get_conflicts", node=node, status=status)
-        return [Conflict(**conflict) for page in pages for conflict in page["conflicts"]]
+        return await self._world.conflicts(node, status=status)
 
     async def get_causal_chain(self, node: str) -> list[CausalStep]:
         """The node's fact, then the facts that it rests on, nearest first."""
-        answer = await self._connection.call("get_why", node=node, limit=10_000)
-        return [CausalStep(**step) for step in answer["steps"]]
+        return (await self._world.why(node, limit=10_000)).steps

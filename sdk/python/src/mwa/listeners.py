@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .loops import call_user
 from .models import ConflictLost, WorldUpdate
-from .nodes import Shape, covers
+from .nodes import covers
+from .reads import Run
 from .session import Session
 
 
@@ -18,14 +18,13 @@ class Listener:
     """The type of notice."""
     nodes: list[str]
     """Empty for every notice of that type."""
-    handler: Callable[..., Any]
+    function: Callable[..., Any]
 
-    async def listen(
-        self, session: Session, shape: Shape, watches: list[str], registered: dict[str, int]
-    ) -> None:
-        names = [shape.bare(node) for node in self.nodes]
+    async def listen(self, session: Session, names: list[str], registered: dict[str, Any]) -> None:
+        """`names` are its nodes as the server knows them."""
         if self.kind == "world_update":
-            async for update in _standing(session, shape, names or watches, registered["revision"]):
+            watched = names or registered["watches"]
+            async for update in _standing(session, watched, registered["revision"]):
                 await self._deliver(session, update)
         after = registered["seq"]
         while True:
@@ -39,33 +38,29 @@ class Listener:
 
     async def _deliver(self, session: Session, notice: WorldUpdate | ConflictLost) -> None:
         async def handle() -> None:
-            reads = session.remote.reads
+            arguments: list[Any] = [notice]
             if isinstance(notice, WorldUpdate):
-                with reads.step({notice.node: notice.fact_revision}):
-                    await call_user(self.handler, notice.value, notice)
+                run = Run({notice.node: notice.fact_revision})
+                arguments.insert(0, notice.value)
             else:
-                with reads.step({notice.winner_node: notice.winner_revision}):
-                    await call_user(self.handler, notice)
+                run = Run({notice.winner_node: notice.winner_revision})
+            with session.remote.reads.running(run):
+                error = await session.attempt(session.home.call(self.function, *arguments))
+            if error is not None:
+                await session.report(error, notice)
 
-        await asyncio.wait([session.run(session.attempt(handle(), notice))])
+        await asyncio.wait([session.run(handle(), self)])
 
 
 async def _standing(
-    session: Session, shape: Shape, names: list[str], revision: int
+    session: Session, names: list[str], revision: int
 ) -> AsyncIterator[WorldUpdate]:
     """The facts that stood when the agent registered, oldest first. Notices take it from there."""
     connection = session.remote.connection
     facts: dict[str, Any] = {}
     for name in names:
-        if shape.is_family(name):
-            for page in await connection.pages(
-                "get_world", family=name, at=revision, retry_s=math.inf
-            ):
-                facts.update(page["facts"])
-        else:
-            reading = await connection.call("get_fact", node=name, at=revision, retry_s=math.inf)
-            if reading["fact"]:
-                facts[name] = reading["fact"]
+        for page in await connection.pages("get_world", select=name, at=revision, retry_s=math.inf):
+            facts.update(page["facts"])
     for node, fact in sorted(facts.items(), key=lambda entry: entry[1]["revision"]):
         yield WorldUpdate(
             seq=0,

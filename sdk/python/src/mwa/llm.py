@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from .errors import MwaError, SetupError
 from .loops import hosted_operation
-from .values import plain
+from .values import encode
 
 Message = dict[str, Any]
 Prompt = str | Sequence[Message]
@@ -39,7 +39,7 @@ class ToolCall:
 
     def result(self, value: Any) -> Message:
         """The message that answers this call."""
-        return {"role": "tool", "tool_call_id": self.id, "content": json.dumps(plain(value))}
+        return {"role": "tool", "tool_call_id": self.id, "content": encode(value)}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Where code runs, and how one method serves both `await` and plain calls.
 
-Requests and claim renewals run on a background loop of their own, so that no handler can stall
-them. Async handlers run on the loop that started the agent; a script without one is lent a second
+All of the SDK's own work runs on a background loop, the network loop, so that no handler can stall
+it. Async handlers run on the loop that started the agent; a script without one is lent a second
 background loop. Plain handlers run in threads.
 """
 
@@ -9,7 +9,6 @@ import asyncio
 import atexit
 import contextvars
 import functools
-import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine, Generator
@@ -23,6 +22,10 @@ _EXIT_GRACE_S = 3
 
 caller: contextvars.ContextVar[object] = contextvars.ContextVar("mwa_caller")
 """The task or thread that called the running operation."""
+blocked_loop: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar(
+    "mwa_blocked_loop", default=None
+)
+"""The event loop that stands still until the running operation ends."""
 
 
 class Background:
@@ -42,15 +45,19 @@ class Background:
     def is_current(self) -> bool:
         return self._loop is not None and _running_loop() is self._loop
 
-    def submit(self, work: Coroutine[Any, Any, R]) -> Future[R]:
-        """The work sees the caller's context variables."""
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
         with self._starting:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(
                     target=self._loop.run_forever, name=self._name, daemon=True
                 ).start()
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+            return self._loop
+
+    def submit(self, work: Coroutine[Any, Any, R]) -> Future[R]:
+        """The work sees the caller's context variables."""
+        return asyncio.run_coroutine_threadsafe(work, self.loop)
 
     def wind_down(self) -> None:
         """Gives tasks a moment to clean up, which is what releases claims at exit."""
@@ -72,12 +79,15 @@ class Background:
 
 network = Background("mwa-network")
 _script = Background("mwa-handlers")
+spare = Background("mwa-spare")
+"""For async code of the user's whose own loop is waiting for it in a blocking call."""
 
 
 @atexit.register
 def wind_down() -> None:
     """Handlers go first, because they need the network while they end."""
     _script.wind_down()
+    spare.wind_down()
     network.wind_down()
 
 
@@ -110,8 +120,6 @@ class operation(Generic[P, R]):
     It runs on the network loop.
     """
 
-    _background = network
-
     def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> None:
         self._method = method
 
@@ -131,18 +139,23 @@ class operation(Generic[P, R]):
             # Decided now, not when awaited: `gather` awaits its arguments in tasks of their own.
             loop = _running_loop()
             source: object = (loop and asyncio.current_task()) or threading.current_thread()
-            if _script.is_current():  # On behalf of a blocked thread.
+            if _script.is_current() or spare.is_current():  # On behalf of a blocked thread.
                 source = caller.get(source)
+            blocks = loop is None or isinstance(instance, Blocking)
 
             async def work() -> Any:
                 caller.set(source)
+                blocked_loop.set(loop if blocks else None)
                 return await method(*args, **kwargs)
 
-            if loop is None or isinstance(instance, Blocking):
-                return block(self._background.submit(work()))
+            if blocks:
+                return block(self._background().submit(work()))
             return self._awaitable(work, functools.partial(method, *args, **kwargs))
 
         return call
+
+    def _background(self) -> Background:
+        return network
 
     async def _awaitable(self, work: Callable[[], Any], direct: Callable[[], Any]) -> Any:
         return await asyncio.wrap_future(network.submit(work()))
@@ -151,7 +164,8 @@ class operation(Generic[P, R]):
 class hosted_operation(operation[P, R]):
     """An operation that calls the user's code, and so runs on the caller's loop if it has one."""
 
-    _background = _script
+    def _background(self) -> Background:
+        return spare if _script.is_current() else _script
 
     async def _awaitable(self, work: Callable[[], Any], direct: Callable[[], Any]) -> Any:
         return await direct()
@@ -176,39 +190,3 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
-
-
-async def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls a function of either kind with as many of the arguments as it takes."""
-    call = functools.partial(function, *arguments[: _arity(function, len(arguments))])
-    try:
-        result = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
-        return await result if inspect.isawaitable(result) else result
-    except SystemExit as error:
-        raise RuntimeError(f"the handler called exit({error.code!r})") from error
-
-
-def _arity(function: Callable[..., Any], most: int) -> int:
-    try:
-        kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
-    except ValueError:  # Some built-in functions have no signature.
-        return most
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
-        return most
-    return sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
-
-
-async def _in_thread(call: Callable[[], Any]) -> Any:
-    """Unlike a pool's, this thread neither waits for other handlers nor delays the exit."""
-    outcome = signal()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except StopIteration as error:  # A future cannot carry it.
-            outcome.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
-    return await asyncio.wrap_future(outcome)

@@ -32,6 +32,12 @@ class Fact(Record):
     reason: str | None
     supporters: list[str]
     inputs: dict[str, int]
+    assumed: list[str] = []
+    """The inputs that its author did not read: parents, as they were at the write."""
+    missing: list[str] = []
+    """The failed members without which a `partial` node was made."""
+    belongs_to: list[str] = []
+    """The nodes whose runs wrote it beside their own."""
     stale: bool
     stale_path: list[str] = []
     contested: bool
@@ -83,6 +89,8 @@ class Episode(Outcome):
     agent: str
     action: Literal["write", "retraction"]
     value: Any
+    removed: list[Any] | None = None
+    """On a `merge` node: the items that it took out. `value` has those that it put in."""
     confidence: float
     reason: str | None
     resolution: Resolution | None = None
@@ -95,11 +103,15 @@ class Waiting(Record):
     cause: str
     detail: str
     agents: list[str]
+    conflict: int | None = None
+    error: str | None = None
+    """All that the producer said of its failure, such as a traceback."""
 
 
 class WorldView(Record):
     revision: int
     settled: bool
+    stuck: bool = False
     waiting: list[Waiting]
     facts: dict[str, Fact]
 
@@ -138,6 +150,8 @@ class Redo(Record):
     changed: list[InputChange]
     based_on: dict[str, int]
     omitted: list[str] = []
+    missing: list[str] = []
+    """For a `partial` node: the members that have failed, and are left out of `inputs`."""
 
     @property
     def key(self) -> str | None:
@@ -211,6 +225,38 @@ class CausalStep(Record):
     fact: Fact
     standing: bool
     verdict: Resolution | None
+
+
+class Why(Record):
+    """A node's fact, then the facts that it rests on, nearest first."""
+
+    node: str
+    steps: list[CausalStep]
+    truncated: bool = False
+
+
+class Impact(Record):
+    """What a change to a node would touch. `stale` comes in the batches of the redos."""
+
+    node: str
+    stale: list[list[str]]
+    downstream: list[str]
+    watchers: list[str]
+    producers: list[str]
+
+
+class MapView(Record):
+    map: dict[str, Any]
+    revision: int
+
+
+class MapChange(Record):
+    applied: bool
+    revision: int
+    difference: list[str]
+    stale: list[str]
+    closed: list[str]
+    violations: list[str]
 
 
 class Context(Record):

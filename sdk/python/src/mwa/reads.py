@@ -1,55 +1,154 @@
-"""Remembers what was read, and turns it into a write's `based_on`.
+"""Remembers what was read, so that a write can say what it rests on.
 
-In a step, such as one run of a handler, everything read is an input of what is written next.
-Outside one there is no telling which reads mattered, so only the written node and its parents on
-the map count. A node that was not read is written blind: that replaces the agent's own value, and
-meets anybody else's as a conflict.
+A run, such as one call of a handler, keeps its own reads. A read that comes from no run is
+remembered for the task or thread that made it. It also counts for every run in progress, since any
+of them may have handed the work to that thread.
 """
 
+from __future__ import annotations
+
+import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from .loops import caller
 from .models import Receipt
 from .nodes import split
+from .run_file import RunFile
 
 REMEMBERED_NODES = 100_000
-"""Outside a step. Past this, the oldest read is forgotten."""
+"""Outside a run. Past this, the oldest read is forgotten."""
+
+
+class Memory:
+    """The latest revision at which each node was seen."""
+
+    def __init__(self, revisions: Mapping[str, int] | None = None) -> None:
+        self.revisions: OrderedDict[str, int] = OrderedDict()
+        self._members: dict[str, set[str]] = {}
+        for node, revision in dict(revisions or {}).items():
+            self._set(node, revision)
+
+    def _set(self, node: str, revision: int) -> None:
+        self.revisions[node] = revision
+        if (family := split(node)[0]) != node:
+            self._members.setdefault(family, set()).add(node)
+
+    def read(self, node: str, revision: int) -> None:
+        for member in self._members.pop(node, ()):  # A family's listing says more than they do.
+            del self.revisions[member]
+        self._set(node, revision)
+        self.revisions.move_to_end(node)
+        if len(self.revisions) > REMEMBERED_NODES:
+            oldest, _ = self.revisions.popitem(last=False)
+            self._members.get(split(oldest)[0], set()).discard(oldest)
+
+    def wrote(self, node: str, revision: int) -> None:
+        """A blind write stays blind: on a `merge` node, the next one must add and not replace."""
+        if node in self.revisions or split(node)[0] in self.revisions:
+            self.read(node, revision)
+
+    def members(self, family: str) -> set[str]:
+        return self._members.get(family, set())
 
 
 @dataclass
-class Step:
-    reads: dict[str, int]
-    written: set[str] = field(default_factory=set)
+class Work:
+    """What the server knows a producer's run by, and what the run has sent so far."""
+
+    node: str
+    token: int
+    has_written: bool = False
+    own_write: dict[str, Any] | None = None
+    """The arguments of the function's last write to the node itself."""
+    is_answered: bool = False
+
+
+class Run:
+    """One call of a handler or a producer, or one `step()`."""
+
+    def __init__(
+        self,
+        reads: Mapping[str, int],
+        work: Work | None = None,
+        outer: Run | None = None,
+        updates: str | None = None,
+    ) -> None:
+        self.outer = outer
+        self.work: Work | None = outer.work if outer else work
+        self.first: dict[str, int] = {**(outer.first if outer else {}), **reads}
+        """Each node as it was first read, so that a change during the run shows."""
+        self.nested: dict[str, int] = {}
+        """What the steps inside this run read. It is not handed on from one step to the next."""
+        self.untied: dict[str, int] = dict(outer.untied) if outer else {}
+        self.latest: Memory = Memory({**reads, **(outer.latest.revisions if outer else {})})
+        self.updates = updates
+        """The node that `update` reads only to replace it, which is no input of outer runs."""
+        for run in self.outwards()[1:]:
+            run.nested = {**reads, **run.nested}
+
+    def save(self) -> dict[str, int]:
+        """The reads so far as plain JSON, for `step(saved)` or `based_on=` in any process."""
+        return {**self.untied, **self.inputs()}
+
+    def inputs(self) -> dict[str, int]:
+        return {**self.first, **self.nested}
+
+    def outwards(self) -> list[Run]:
+        return [self, *self.outer.outwards()] if self.outer else [self]
+
+    def read(self, node: str, revision: int) -> None:
+        for run in [self] if node == self.updates else self.outwards():
+            earliest = run.first.get(node, run.nested.get(node, run.untied.get(node, revision)))
+            (run.first if run is self else run.nested)[node] = earliest
+            run.latest.read(node, revision)
+
+    def wrote(self, node: str, revision: int) -> None:
+        for run in self.outwards():
+            run.latest.wrote(node, revision)
+            for reads in (run.first, run.nested, run.untied):
+                if node in reads:
+                    reads[node] = revision
 
 
 class Reads:
-    """One agent's reads. Apart from `step` and `holding`, it is used on the network loop only."""
+    """One agent's reads. They are recorded and looked up on the network loop only."""
 
-    def __init__(self) -> None:
-        self._step: ContextVar[Step | None] = ContextVar("mwa_step", default=None)
+    def __init__(self, agent: str, file: RunFile | None) -> None:
+        """With a `file`, the whole process is a part of a crew's run."""
+        self._run: ContextVar[Run | None] = ContextVar("mwa_run", default=None)
         self._claims: ContextVar[Mapping[str, int]] = ContextVar("mwa_claims")
-        self._latest: OrderedDict[str, int] = OrderedDict()
+        self._in_progress: set[Run] = set()
+        self._latest = Memory()
         # Tasks that read and write side by side must not borrow each other's newer reads.
-        self._by_caller: WeakKeyDictionary[object, OrderedDict[str, int]] = WeakKeyDictionary()
+        self._by_caller: WeakKeyDictionary[object, Memory] = WeakKeyDictionary()
+        self._file, self._file_lock = file, threading.Lock()
+        is_member = file is not None and file.agent == agent
+        self._crew_run = Run({}, Work(file.node, file.token) if file and is_member else None)
 
     @property
-    def current(self) -> Step | None:
-        return self._step.get()
+    def current(self) -> Run | None:
+        if (run := self._run.get()) or self._file is None:
+            return run
+        with self._file_lock:
+            for kind, node, revision in self._file.new_entries():
+                (self._crew_run.wrote if kind == "wrote" else self._crew_run.read)(node, revision)
+        return self._crew_run
 
     @contextmanager
-    def step(self, reads: Mapping[str, int]) -> Iterator[Step]:
-        step = Step(dict(reads))
-        reset = self._step.set(step)
+    def running(self, run: Run) -> Iterator[Run]:
+        self._in_progress.add(run)
+        reset = self._run.set(run)
         try:
-            yield step
+            yield run
         finally:
-            self._step.reset(reset)
+            self._in_progress.discard(run)
+            self._run.reset(reset)
 
     @contextmanager
     def holding(self, node: str, token: int) -> Iterator[None]:
@@ -63,46 +162,56 @@ class Reads:
         return self._claims.get({}).get(node)
 
     def record(self, node: str, revision: int) -> None:
-        if step := self.current:
-            step.reads[node] = revision
+        """A family is read under its bare name, at a revision of the world."""
+        run = self.current
+        if self._file and not (run and run.updates == node):
+            self._file.append("read", node, revision)
+        if run is not None and run in self._in_progress:
+            run.read(node, revision)
             return
-        for memory in (self._by_caller.setdefault(caller.get(), OrderedDict()), self._latest):
-            memory[node] = revision
-            memory.move_to_end(node)
-            if len(memory) > REMEMBERED_NODES:
-                memory.popitem(last=False)
-
-    def seen(self, nodes: list[str]) -> dict[str, int]:
-        """The revisions at which these were read. Those that were not read are left out."""
-        revisions = {}
-        for memory in reversed(self._memories()):
-            revisions.update({node: memory[node] for node in nodes if node in memory})
-        return revisions
-
-    def is_empty(self) -> bool:
-        return not any(self._memories())
-
-    def inputs_in_step(self, step: Step, node: str) -> list[str]:
-        """A family that was read stands for its members, but is no input of one of its own."""
-        return [
-            name
-            for name in step.reads
-            if name != split(node)[0]
-            and (split(name)[1] is None or split(name)[0] not in step.reads)
-        ]
+        if run is None:
+            self._by_caller.setdefault(caller.get(), Memory())
+        elif run is not self._crew_run:  # A task has outlived its run, and may now serve others.
+            run.first[node] = revision
+        for memory in self.memories():
+            memory.read(node, revision)
+        for other in self._in_progress.copy():
+            if other.updates is None:  # An `update` is no run of the user's.
+                other.untied.setdefault(node, revision)
 
     def wrote(self, receipt: Receipt, value: Any, retraction: bool = False) -> None:
         """An author has seen what it wrote, but not a merged value, nor a rival's."""
-        if step := self.current:
-            step.written.add(receipt.node)
-        fact = receipt.fact
+        fact, node = receipt.fact, receipt.node
         stands = fact is None if retraction else fact is not None and fact.value == value
         if receipt.ok and stands:
-            for memory in self._memories():
-                if receipt.node in memory:
-                    memory[receipt.node] = fact.revision if fact else 0
+            revision = fact.revision if fact else 0
+            if self._file:
+                self._file.append("wrote", node, revision)
+            run = self.current
+            for reader in [run] if run else self.memories():
+                reader.wrote(node, revision)
 
-    def _memories(self) -> list[dict[str, int]]:
-        if step := self.current:
-            return [step.reads]
-        return [self._by_caller.get(caller.get(), {}), self._latest]
+    def memories(self) -> list[Memory]:
+        """What the caller has seen itself, then what any task or thread has."""
+        if run := self.current:
+            return [run.latest]
+        own = self._by_caller.get(caller.get())
+        return [own, self._latest] if own else [self._latest]
+
+    def seen(self, names: Iterable[str]) -> dict[str, int]:
+        """The latest revisions of these very names. Those that were not read are left out."""
+        revisions, memories = {}, [memory.revisions for memory in self.memories()]
+        for name in names:
+            for memory in memories:
+                if name in memory:
+                    revisions[name] = memory[name]
+                if name in memory or split(name)[0] in memory:
+                    break
+        return revisions
+
+    def seen_of(self, names: Iterable[str]) -> dict[str, int]:
+        """The same, with the family of each member and the members of each family."""
+        related, memories = set(), self.memories()
+        for name in names:
+            related |= {name, split(name)[0]}.union(*(m.members(name) for m in memories))
+        return self.seen(related)

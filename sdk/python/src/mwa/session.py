@@ -3,49 +3,48 @@
 import asyncio
 import contextlib
 import math
-import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import InvalidStateError
 from contextvars import ContextVar
 from typing import Any
 
+from .calls import Home
 from .connection import LONG_POLL_MS, log
 from .errors import UnknownWorld
-from .loops import call_user, signal
-from .world import Remote
+from .loops import network, signal
+from .remote import Remote
 
-_REASON_CHARACTERS = 2000
+_CLEAN_UP_S = 5
 
-_supervisors: set["asyncio.Task[None]"] = set()
+_guards: set["asyncio.Task[None]"] = set()
 """An event loop holds its tasks only weakly, and an agent runs even if nobody keeps it."""
 
 in_handler: ContextVar[bool] = ContextVar("mwa_in_handler", default=False)
 
 
-def describe(error: BaseException) -> str:
-    """An exception as a reason that the server accepts."""
-    text = "".join(traceback.format_exception_only(error)).strip()
-    return text[:_REASON_CHARACTERS].encode(errors="replace").decode()
-
-
 class Session:
-    """Lives on one event loop. Only `stop` and `finished` may be used from elsewhere."""
+    """It is made on the loop of the async handlers, and works on the network loop.
+
+    Only `stop`, `is_stopping` and `ended` may be used from elsewhere.
+    """
 
     def __init__(self, remote: Remote, error_handlers: list[Callable[..., Any]]) -> None:
         self.remote = remote
-        self.finished = signal()
-        """Its result is the error that ended the session, or None."""
-        self.loop = asyncio.get_running_loop()
+        self.home = Home(asyncio.get_running_loop())
         self._error_handlers = error_handlers
         self._error: BaseException | None = None
         self._stop = signal()
+        self._finished = signal()
         self._ending = False
-        self._loops: set[asyncio.Task[Any]] = set()
-        self._runs: set[asyncio.Task[Any]] = set()
+        # Each task, with the handler that it serves.
+        self._loops: dict[asyncio.Task[Any], object] = {}
+        self._runs: dict[asyncio.Task[Any], object] = {}
         self._polls: dict[int, asyncio.Task[list[Any]]] = {}
-        supervisor = asyncio.create_task(self._supervise())
-        _supervisors.add(supervisor)
-        supervisor.add_done_callback(_supervisors.discard)
+        self._supervisor = network.submit(self._supervise())
+        guard = asyncio.create_task(self._end_with_the_loop())
+        _guards.add(guard)
+        guard.add_done_callback(_guards.discard)
+        guard.add_done_callback(lambda _: self.stop(0))  # Even if it never began.
 
     def stop(self, grace: float) -> None:
         with contextlib.suppress(InvalidStateError):
@@ -55,31 +54,48 @@ class Session:
     def is_stopping(self) -> bool:
         return self._stop.done()
 
-    def keep_running(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+    async def ended(self) -> BaseException | None:
+        """Waits for the end, and gives the error that caused it."""
+        await asyncio.wrap_future(self._finished)
+        await self.home.emptied(_CLEAN_UP_S)
+        return self._error
+
+    async def _end_with_the_loop(self) -> None:
+        try:
+            await asyncio.wrap_future(self._finished)
+        finally:
+            self.stop(0)
+            await asyncio.wrap_future(self._finished)
+
+    def keep_running(self, work: Coroutine[Any, Any, Any], owner: object) -> "asyncio.Task[Any]":
         """Starts one of the SDK's own loops. If it fails, the agent cannot go on."""
         task = asyncio.create_task(work)
-        self._loops.add(task)
+        self._loops[task] = owner
         task.add_done_callback(self._loop_ended)
         if self._ending:
             task.cancel()
         return task
 
     def _loop_ended(self, task: "asyncio.Task[Any]") -> None:
-        self._loops.discard(task)
+        del self._loops[task]
         if not task.cancelled() and (error := task.exception()) and not self.is_stopping:
             log.error("agent %s stops: %s", self.remote.agent, error)
             self._error = error
             self.stop(0)
 
-    def run(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+    def run(self, work: Coroutine[Any, Any, Any], owner: object) -> "asyncio.Task[Any]":
         """Starts a piece of work that `stop` gives time to finish."""
         task = asyncio.create_task(work)
-        self._runs.add(task)
-        task.add_done_callback(self._runs.discard)
+        self._runs[task] = owner
+        task.add_done_callback(self._runs.pop)
         return task
 
-    async def attempt(self, work: Coroutine[Any, Any, Any], about: Any) -> BaseException | None:
-        """Runs the user's code, and reports and returns its failure."""
+    async def drop(self, owner: object) -> None:
+        """Ends all that one handler is doing."""
+        await _cancel(task for task, its in (self._loops | self._runs).items() if its is owner)
+
+    async def attempt(self, work: Coroutine[Any, Any, Any]) -> BaseException | None:
+        """Runs the user's code, and returns its failure."""
 
         async def marked() -> None:
             in_handler.set(True)
@@ -87,15 +103,16 @@ class Session:
 
         # In a task of its own, so that a stray CancelledError is a failure and not our own end.
         (error,) = await asyncio.gather(marked(), return_exceptions=True)
-        if error is not None:
-            log.error("agent %s failed on %s", self.remote.agent, about.node, exc_info=error)
-            for handler in self._error_handlers:
-                try:
-                    in_handler.set(True)
-                    await call_user(handler, error, about)
-                except Exception:
-                    log.exception("the error handler of agent %s failed", self.remote.agent)
+        if isinstance(error, asyncio.CancelledError) and self.is_stopping:
+            raise error
         return error
+
+    async def report(self, error: BaseException, about: Any) -> None:
+        log.error("agent %s failed on %s", self.remote.agent, about.node, exc_info=error)
+        for handler in self._error_handlers:
+            if failure := await self.attempt(self.home.call(handler, error, about)):
+                agent = self.remote.agent
+                log.error("the error handler of agent %s failed", agent, exc_info=failure)
 
     async def notices(self, after: int) -> list[Any]:
         """Waits a while for the notices that follow `after`.
@@ -104,7 +121,7 @@ class Session:
         Those that are up to date share one request.
         """
         if after not in self._polls:
-            self._polls[after] = self.keep_running(self._poll(after))
+            self._polls[after] = self.keep_running(self._poll(after), self)
         return await asyncio.shield(self._polls[after])
 
     async def _poll(self, after: int) -> list[Any]:
@@ -126,19 +143,20 @@ class Session:
     async def _supervise(self) -> None:
         try:
             grace = await asyncio.wrap_future(self._stop)
-            await self._cancel(self._loops)
+            self._ending = True
+            await _cancel(self._loops)
             if self._runs:
                 await asyncio.wait(self._runs, timeout=grace)
         finally:
             self.stop(0)
+            self._ending = True
             try:
-                await self._cancel(self._loops | self._runs)
+                await _cancel(self._loops | self._runs)
             finally:
-                self.finished.set_result(self._error)
+                self._finished.set_result(None)
 
-    async def _cancel(self, tasks: "set[asyncio.Task[Any]]") -> None:
-        self._ending = True
-        for task in tasks:
-            task.cancel()
-        if tasks:
-            await asyncio.wait(tasks, timeout=5)
+
+async def _cancel(tasks: "Iterable[asyncio.Task[Any]]") -> None:
+    cancelled = [task for task in tasks if task.cancel()]
+    if cancelled:
+        await asyncio.wait(cancelled, timeout=_CLEAN_UP_S)

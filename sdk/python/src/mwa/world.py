@@ -1,65 +1,44 @@
 """An agent's view of its world: reads that are remembered, and writes that say what was read."""
 
 import asyncio
-import json
+import contextvars
+import functools
+import inspect
 import random
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
-from pydantic import TypeAdapter
-
+from .calls import call_user, handlers_moved_aside
 from .claims import Hold
-from .connection import LONG_POLL_MS, Connection
-from .errors import NotSettled
-from .loops import Blocking, call_user, hosted_operation, operation
-from .models import Context, Episode, Fact, Receipt, TransactionReceipt, WorldView
+from .connection import LONG_POLL_MS, HarnessMap
+from .errors import InvalidRequest, NotSettled
+from .loops import Blocking, hosted_operation, operation
+from .models import (
+    Conflict,
+    Context,
+    Episode,
+    Fact,
+    Impact,
+    MapChange,
+    MapView,
+    Receipt,
+    Rival,
+    TransactionReceipt,
+    Why,
+    WorldView,
+)
 from .nodes import normal, split
-from .reads import Reads
-from .values import plain
+from .reads import Run
+from .remote import Basis, Remote, revisions, view
+from .values import plain, typed
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 CLAIM_TTL_S = 30.0
-_REQUESTS_AT_ONCE = 128
-
-
-class Remote:
-    """What one agent's views of a world share."""
-
-    def __init__(self, connection: Connection, agent: str) -> None:
-        self.connection = connection
-        self.agent = agent
-        self.reads = Reads()
-        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-
-    async def call(self, op: str, **fields: Any) -> Any:
-        """Renewals and long polls go round this queue, so a burst of writes cannot delay them."""
-        async with self._turns:
-            return await self.connection.call(op, **fields)
-
-    async def change(self, op: str, id: str | None = None, **fields: Any) -> Any:
-        return await self.call(op, agent=self.agent, id=id or uuid.uuid4().hex, **plain(fields))
-
-    async def grounds(self, node: str, inputs: Iterable[str] | None = None) -> dict[str, Any]:
-        """The fields by which a change to `node` says what its author saw and holds."""
-        reads = self.reads
-        based_on = reads.seen([node])
-        if inputs is not None:
-            names = [normal(name) for name in ([inputs] if isinstance(inputs, str) else inputs)]
-        elif step := reads.current:
-            names = reads.inputs_in_step(step, node)
-        else:
-            names = [] if reads.is_empty() else (await self.connection.shape()).parents(node)
-        based_on = {**reads.seen(names), **based_on}
-        return {"node": node, "based_on": based_on, "claim": reads.claim_on(node)}
-
-
-async def view(connection: Connection, **query: Any) -> WorldView:
-    pages = await connection.pages("get_world", **plain(query))
-    facts = {node: fact for page in pages for node, fact in page["facts"].items()}
-    return WorldView.model_validate({**pages[0], "facts": facts, "next": None})
 
 
 class World:
@@ -88,16 +67,14 @@ class World:
         fact = await self.fact(node, at=at, valid_at=valid_at)
         if fact is None:
             return None
-        if model is None:
-            return fact.value
-        return TypeAdapter(model).validate_json(json.dumps(fact.value))
+        return fact.value if model is None else typed(fact.value, model)
 
     @operation
     async def fact(
         self, node: str, *, at: int | None = None, valid_at: datetime | str | None = None
     ) -> Fact | None:
         """The value with its author and state. A look at the past does not count as a read."""
-        answer = await self._remote.call("get_fact", node=node, at=at, valid_at=plain(valid_at))
+        answer = await self._remote.call("get_fact", node=node, at=at, valid_at=valid_at)
         fact = Fact(**answer["fact"]) if answer["fact"] else None
         if at is None and valid_at is None:
             self._reads.record(answer["node"], fact.revision if fact else 0)
@@ -109,8 +86,6 @@ class World:
         family = split(normal(family))[0]
         members = await view(self._connection, family=family)
         self._reads.record(family, members.revision)
-        for node, fact in members.facts.items():
-            self._reads.record(node, fact.revision)
         return members.values
 
     @operation
@@ -122,35 +97,49 @@ class World:
         reason: str | None = None,
         *,
         inputs: Iterable[str] | None = None,
+        based_on: Mapping[str, int] | None = None,
+        pin: bool = False,
         valid_from: datetime | str | None = None,
         wait: float = 5,
         id: str | None = None,
     ) -> Receipt:
         """Writes a value, and waits up to `wait` seconds for a verdict if it is contested.
 
-        `inputs` names the reads that the value rests on, where that is not all of them.
+        `inputs` names the reads that the value rests on, where that is not all of them. `based_on`
+        gives nodes and revisions in place of the reads. With `pin`, for `user`, it has no inputs.
         """
-        value = plain(value)
+        node, basis = normal(node), Basis.of(inputs, based_on, pin)
+        content = {"value": plain(value), "confidence": confidence, "reason": reason}
         answer = await self._remote.change(
             "write",
             id,
-            value=value,
-            confidence=confidence,
-            reason=reason,
+            [node],
+            basis,
             valid_from=valid_from,
             wait_ms=round(wait * 1000),
-            **await self._remote.grounds(normal(node), inputs),
+            **content,
+            **await self._remote.write_step(node, basis),
         )
         receipt = Receipt(**answer)
-        self._reads.wrote(receipt, value)
+        self._reads.wrote(receipt, content["value"])
+        self._note_own_write(node, content, basis)
         return receipt
 
     @operation
-    async def retract(self, node: str, reason: str, *, id: str | None = None) -> Receipt:
+    async def retract(
+        self,
+        node: str,
+        reason: str,
+        *,
+        based_on: Mapping[str, int] | None = None,
+        id: str | None = None,
+    ) -> Receipt:
         """Unsets a node."""
-        grounds = await self._remote.grounds(normal(node))
-        receipt = Receipt(**await self._remote.change("retract", id, reason=reason, **grounds))
-        self._reads.wrote(receipt, None, retraction=True)
+        node, basis = normal(node), Basis.of(None, based_on)
+        step = await self._remote.step(node, basis)
+        answer = await self._remote.change("retract", id, [node], basis, reason=reason, **step)
+        receipt = Receipt(**answer)
+        self._retracted(receipt)
         return receipt
 
     @operation
@@ -162,45 +151,62 @@ class World:
         confidence: float | None = None,
         reason: str | None = None,
         inputs: Iterable[str] | None = None,
+        based_on: Mapping[str, int] | None = None,
+        pin: bool = False,
         id: str | None = None,
     ) -> TransactionReceipt:
         """Applies all the writes (node to value) and retractions (node to reason), or none."""
-        grounds = self._remote.grounds
-        values = plain(dict(writes))
-        shared = {"confidence": confidence, "reason": reason}
-        answer = await self._remote.change(
+        remote, basis = self._remote, Basis.of(inputs, based_on, pin)
+        contents = [
+            (normal(node), {"value": value, "confidence": confidence, "reason": reason})
+            for node, value in plain(dict(writes)).items()
+        ]
+        reasons = [(normal(node), why) for node, why in (retractions or {}).items()]
+        answer = await remote.change(
             "transact",
             id,
-            writes=[
-                {"value": value, **shared, **await grounds(normal(node), inputs)}
-                for node, value in values.items()
-            ],
-            retractions=[
-                {"reason": why, **await grounds(normal(node), inputs)}
-                for node, why in (retractions or {}).items()
-            ],
+            [node for node, _ in [*contents, *reasons]],
+            basis,
+            writes=[content | await remote.write_step(node, basis) for node, content in contents],
+            retractions=[{"reason": why} | await remote.step(node, basis) for node, why in reasons],
         )
         outcome = TransactionReceipt(**answer)
-        for receipt, value in zip(outcome.receipts, values.values(), strict=False):
-            self._reads.wrote(receipt, value)
-        for receipt in outcome.receipts[len(values) :]:
-            self._reads.wrote(receipt, None, retraction=True)
+        for receipt, (node, content) in zip(outcome.receipts, contents, strict=False):
+            self._reads.wrote(receipt, content["value"])
+            if outcome.ok:
+                self._note_own_write(node, content, basis)
+        for receipt in outcome.receipts[len(contents) :]:
+            self._retracted(receipt)
         return outcome
 
+    def _note_own_write(self, node: str, content: dict[str, Any], basis: Basis) -> None:
+        """A producer that writes its own node has chosen its answer."""
+        run = self._reads.current
+        if run and run.work and run.work.node == node:
+            run.work.own_write = {**content, "basis": basis}
+
+    def _retracted(self, receipt: Receipt) -> None:
+        self._reads.wrote(receipt, None, retraction=True)
+        run = self._reads.current
+        if receipt.ok and run and run.work and run.work.node == receipt.node:
+            run.work.is_answered = True
+
     @hosted_operation
-    async def update(self, node: str, change: Callable[[Any], Any]) -> Receipt:
+    async def update(
+        self, node: str, change: Callable[[Any], Any], *, inputs: Iterable[str] | None = None
+    ) -> Receipt:
         """Writes `change(value)`, and starts again if somebody else wrote the node meanwhile.
 
         Once the agent's `timeout` has passed, the last receipt comes back as `rejected`.
         """
-        world, node = World(self._remote), normal(node)
+        world, node, inputs = World(self._remote), normal(node), Basis.of(inputs, None).inputs
         deadline, pause_s = time.monotonic() + self._connection.timeout, 0.002
         while True:
-            with self.step():
+            with self._reads.running(Run({}, outer=self._reads.current, updates=node)):
                 read = await world.fact(node)
                 value = await call_user(change, read.value if read else None)
                 # A transaction is refused where a write would open a conflict.
-                (receipt,) = (await world.transact({node: value})).receipts
+                (receipt,) = (await world.transact({node: value}, inputs=inputs)).receipts
             raced = (receipt.fact and receipt.fact.revision) != (read and read.revision)
             if receipt.status == "applied" or not raced:
                 await world._remember(receipt, value)
@@ -215,11 +221,26 @@ class World:
         self._reads.wrote(receipt, plain(value))
 
     @contextmanager
-    def step(self) -> Iterator[None]:
-        """Treats a block like a handler: all that it reads is an input of what it writes."""
-        outer = self._reads.current
-        with self._reads.step(outer.reads if outer else {}):
-            yield
+    def step(self, saved: Mapping[str, int] | None = None) -> Iterator[Run]:
+        """Treats a block like a handler: all that it reads is an input of what it writes.
+
+        With what `run.save()` gave, in this process or another, it goes on with that run's reads.
+        """
+        reads = {} if saved is None else revisions(saved)
+        with self._reads.running(Run(reads, outer=self._reads.current)) as run:
+            yield run
+
+    def tie(self, function: Callable[P, R]) -> Callable[P, R]:
+        """The function as a part of the caller's run, in whichever thread it is called."""
+        if inspect.iscoroutinefunction(function):
+            raise InvalidRequest("`tie` is for plain functions; a task is tied to its run anyway")
+        context = contextvars.copy_context()
+
+        @functools.wraps(function)
+        def tied(*args: P.args, **kwargs: P.kwargs) -> R:
+            return context.copy().run(function, *args, **kwargs)
+
+        return tied
 
     def claim(
         self,
@@ -237,22 +258,31 @@ class World:
         return Hold(self._connection, self._reads, agent, ttl, wait, node=node, skill=skill)
 
     @operation
-    async def retry(self, node: str) -> bool:
-        """Asks again for a node whose producer failed. False if there was nothing to ask for."""
-        answer = await self._remote.call("resume", agent=self._remote.agent, node=node)
-        return bool(answer["changed"])
+    async def retry(self, node: str | None = None, *, failed: bool = False) -> int:
+        """Asks again for what has failed or is unanswered, and says how many nodes that is.
+
+        It takes a node, a family or, by default, the world. `failed` leaves the unanswered out.
+        """
+        answer = await self._remote.call(
+            "resume", agent=self._remote.agent, node=node, failed=failed
+        )
+        return int(answer["count"])
 
     @operation
     async def settled(self, timeout: float = 60) -> WorldView:
-        """Waits until nothing is left to do, or raises `NotSettled` with what is waiting."""
+        """Waits until nothing is left to do.
+
+        Raises `NotSettled` when the time runs out, or as soon as the world is stuck on a failure.
+        """
         deadline = time.monotonic() + timeout
-        while True:
-            wait_ms = round(min(max(deadline - time.monotonic(), 0) * 1000, LONG_POLL_MS))
-            state = await view(self._connection, wait_ms=wait_ms)
-            if state.settled:
-                return state
-            if time.monotonic() >= deadline:
-                raise NotSettled(state.waiting)
+        with handlers_moved_aside() if timeout > 0 else nullcontext():
+            while True:
+                wait_ms = round(min(max(deadline - time.monotonic(), 0) * 1000, LONG_POLL_MS))
+                state = await view(self._connection, wait_ms=wait_ms, or_stuck=True)
+                if state.settled:
+                    return state
+                if state.stuck or time.monotonic() >= deadline:
+                    raise NotSettled(state.waiting, state.stuck)
 
     @operation
     async def snapshot(
@@ -266,6 +296,49 @@ class World:
         """Every write to the node, oldest first, losing ones included."""
         pages = await self._connection.pages("get_history", node=node)
         return [Episode(**episode) for page in pages for episode in page["episodes"]]
+
+    @operation
+    async def why(self, node: str, *, at: int | None = None, limit: int | None = None) -> Why:
+        """The node's fact, then the facts that it rests on, nearest first."""
+        return Why(**await self._remote.call("get_why", node=node, at=at, limit=limit))
+
+    @operation
+    async def impact(self, node: str) -> Impact:
+        """What a change to the node would make stale, and whom it would wake."""
+        return Impact(**await self._remote.call("get_impact", node=node))
+
+    @operation
+    async def conflicts(
+        self, node: str | None = None, *, status: str | None = None
+    ) -> list[Conflict]:
+        """Conflicts with their rivals, oldest first. `escalated` ones wait for a person."""
+        pages = await self._connection.pages("get_conflicts", node=node, status=status)
+        return [Conflict(**conflict) for page in pages for conflict in page["conflicts"]]
+
+    @operation
+    async def resolve(self, conflict: Conflict | int, winner: Rival | int, reason: str) -> Conflict:
+        """Rules on a conflict as the person in charge. It needs the admin token."""
+        admin = await self._connection.as_admin()
+        answer = await admin.call(
+            "resolve",
+            conflict=conflict.id if isinstance(conflict, Conflict) else conflict,
+            winner=winner.revision if isinstance(winner, Rival) else winner,
+            reason=reason,
+        )
+        return Conflict(**answer)
+
+    @operation
+    async def map(self, *, at: int | None = None) -> MapView:
+        """The harness map, and the revision that set it."""
+        return MapView(**await self._remote.call("get_map", at=at))
+
+    @operation
+    async def apply_map(
+        self, harness_map: HarnessMap, *, preview: bool = False, if_match: int | None = None
+    ) -> MapChange:
+        """Changes the map, unless it has changed since `if_match`. It needs the admin token."""
+        admin = await self._connection.as_admin()
+        return MapChange(**await admin.put_map(harness_map, preview, if_match))
 
     @operation
     async def context(

@@ -1,0 +1,162 @@
+"""Calls the user's functions: plain ones in threads, async ones on the agent's own loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from .loops import blocked_loop, signal, spare
+
+Outcome = tuple[Any, BaseException | None]
+"""A result or an error. A future would replace some errors, and lose their tracebacks."""
+
+# Both belong to the network loop.
+_blocked: set[asyncio.AbstractEventLoop] = set()
+_calls: set["_Call"] = set()
+
+
+class Interrupted(Exception):
+    """The function was cancelled because its event loop is waiting for it. Call it again."""
+
+
+async def call_user(
+    function: Callable[..., Any],
+    *arguments: Any,
+    finish: Callable[[Awaitable[Any]], Awaitable[Any]] = lambda awaitable: awaitable,
+) -> Any:
+    """Calls a function of either kind with as many of the arguments as it takes."""
+    call = functools.partial(function, *arguments[: _arity(function, len(arguments))])
+    try:
+        result = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
+        return await finish(result) if inspect.isawaitable(result) else result
+    except SystemExit as error:
+        raise RuntimeError(f"the handler called exit({error.code!r})") from error
+
+
+def _arity(function: Callable[..., Any], most: int) -> int:
+    try:
+        kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
+    except ValueError:  # Some built-in functions have no signature.
+        return most
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return most
+    return sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """Unlike a pool's, this thread neither waits for other handlers nor delays the exit."""
+    outcome = signal()
+
+    def run() -> None:
+        try:
+            outcome.set_result((call(), None))
+        except BaseException as error:
+            outcome.set_result((None, error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return _unwrap(await asyncio.wrap_future(outcome))
+
+
+def _unwrap(outcome: Outcome) -> Any:
+    result, error = outcome
+    if error is not None:
+        raise error
+    return result
+
+
+class _Call:
+    """An awaitable of the user's, on its way to another loop or running there."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, awaitable: Awaitable[Any]) -> None:
+        self.loop = loop
+        self.outcome: Future[Outcome] = Future()
+        self.disturbed = asyncio.Event()
+        """Set when it has ended, or when its loop is blocked."""
+        self._task: asyncio.Task[None] | None = None
+        here = asyncio.get_running_loop()
+        self.outcome.add_done_callback(lambda _: here.call_soon_threadsafe(self.disturbed.set))
+        loop.call_soon_threadsafe(self._begin, awaitable)
+
+    def _begin(self, awaitable: Awaitable[Any]) -> None:
+        if self.outcome.set_running_or_notify_cancel():
+            self._task = self.loop.create_task(self._run(awaitable))
+            self._task.add_done_callback(self._end)
+            if inspect.iscoroutine(awaitable):  # Or it warns, if it is cancelled before it begins.
+                self._task.add_done_callback(lambda _: awaitable.close())
+
+    async def _run(self, awaitable: Awaitable[Any]) -> None:
+        try:
+            self.outcome.set_result((await awaitable, None))
+        except (Exception, SystemExit) as error:
+            self.outcome.set_result((None, error))
+
+    def _end(self, task: "asyncio.Task[None]") -> None:
+        if not self.outcome.done():
+            error = None if task.cancelled() else task.exception()
+            is_failure = error is not None and not isinstance(error, KeyboardInterrupt)
+            self.outcome.set_result((None, error if is_failure else asyncio.CancelledError()))
+
+    def cancel(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop is closed.
+            self.loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+
+
+class Home:
+    """The loop that started an agent. Its async handlers run there unless that loop is blocked."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._unfinished: set[Future[Outcome]] = set()
+
+    async def call(
+        self, function: Callable[..., Any], *arguments: Any, repeatable: bool = False
+    ) -> Any:
+        """From the network loop. Only a `repeatable` call can be `Interrupted`."""
+        finish = functools.partial(self._finish, repeatable=repeatable)
+        return await call_user(function, *arguments, finish=finish)
+
+    async def _finish(self, awaitable: Awaitable[Any], repeatable: bool) -> Any:
+        call = _Call(spare.loop if self.loop in _blocked else self.loop, awaitable)
+        _calls.add(call)
+        self._unfinished.add(call.outcome)
+        call.outcome.add_done_callback(self._unfinished.discard)
+        try:
+            while not call.outcome.done():
+                await call.disturbed.wait()
+                call.disturbed.clear()
+                if call.outcome.cancel():  # It had not begun, so it can still go elsewhere.
+                    return await self._finish(awaitable, repeatable)
+                if repeatable and not call.outcome.done():
+                    raise Interrupted
+            return _unwrap(call.outcome.result())
+        finally:
+            _calls.discard(call)
+            if not call.outcome.done():
+                call.cancel()
+
+    async def emptied(self, timeout: float) -> None:
+        """Waits for cancelled handlers to clean up."""
+        if unfinished := self._unfinished.copy():
+            await asyncio.wait(map(asyncio.wrap_future, unfinished), timeout=timeout)
+
+
+@contextlib.contextmanager
+def handlers_moved_aside() -> Iterator[None]:
+    """Lets a blocking call wait for async handlers whose loop it blocks, as in a notebook."""
+    loop = blocked_loop.get()
+    if loop is None or loop in _blocked:
+        yield
+        return
+    _blocked.add(loop)
+    for call in _calls:
+        if call.loop is loop:
+            call.disturbed.set()
+    try:
+        yield
+    finally:
+        _blocked.discard(loop)

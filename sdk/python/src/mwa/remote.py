@@ -1,0 +1,130 @@
+"""One agent's requests: each change goes with what its author read, and the server picks."""
+
+import asyncio
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .connection import Connection
+from .errors import InvalidRequest
+from .models import WorldView
+from .nodes import normal, split
+from .reads import Reads
+from .run_file import RunFile
+
+_REQUESTS_AT_ONCE = 128
+_READS_SENT = 200
+"""With more reads than this outside a run, the server is asked which ones count."""
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What an author says that a change rests on. By default, that is what was tracked."""
+
+    inputs: list[str] | None = None
+    based_on: dict[str, int] | None = None
+    pin: bool = False
+
+    @staticmethod
+    def of(
+        inputs: Iterable[str] | None, based_on: Mapping[str, int] | None, pin: bool = False
+    ) -> "Basis":
+        if (inputs is not None) + (based_on is not None) + pin > 1:
+            raise InvalidRequest("give only one of `inputs`, `based_on` and `pin`")
+        if inputs is not None:
+            inputs = [normal(name) for name in ([inputs] if isinstance(inputs, str) else inputs)]
+        return Basis([] if pin else inputs, None if based_on is None else revisions(based_on), pin)
+
+
+TRACKED = Basis()
+
+
+def revisions(reads: Mapping[str, int]) -> dict[str, int]:
+    """Reads that come from the user's code."""
+    if not isinstance(reads, Mapping) or not all(
+        isinstance(node, str) and type(revision) is int and revision >= 0
+        for node, revision in reads.items()
+    ):
+        raise InvalidRequest(
+            f"reads map node names to revisions, as `run.save()` gives them; got {reads!r:.200}"
+        )
+    return {normal(node): revision for node, revision in reads.items()}
+
+
+async def view(connection: Connection, **query: Any) -> WorldView:
+    pages = await connection.pages("get_world", **query)
+    facts = {node: fact for page in pages for node, fact in page["facts"].items()}
+    return WorldView.model_validate({**pages[0], "facts": facts, "next": None})
+
+
+class Remote:
+    """What one agent's views of a world share."""
+
+    def __init__(self, connection: Connection, agent: str) -> None:
+        self.connection = connection
+        self.agent = agent
+        self.reads = Reads(agent, RunFile.inherited(connection.world))
+        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+
+    async def call(self, op: str, **fields: Any) -> Any:
+        """Renewals and long polls go round this queue, so a burst of writes cannot delay them."""
+        async with self._turns:
+            return await self.connection.call(op, **fields)
+
+    async def change(
+        self, op: str, id: str | None, nodes: list[str], basis: Basis, **fields: Any
+    ) -> Any:
+        """Sends a write, a retraction or a transaction, with what all of its steps share."""
+        run = self.reads.current
+        if basis == TRACKED and run is None:
+            fields["read"] = await self._remembered(nodes) or None
+        elif basis == TRACKED and run and op != "retract":
+            fields["untied"] = dict(run.untied) or None
+        if run and run.work and not run.work.is_answered:
+            fields["run"], run.work.has_written = run.work.token, True
+        return await self.call(op, agent=self.agent, id=id or uuid.uuid4().hex, **fields)
+
+    async def step(self, node: str, basis: Basis) -> dict[str, Any]:
+        """The fields by which a change to one node says what its author saw and holds."""
+        reads, based_on = self.reads, basis.based_on
+        if based_on is None:
+            if basis.inputs is not None:
+                based_on = await self._named(basis.inputs)
+            else:
+                based_on = run.inputs() if (run := reads.current) else {}
+            # What was last seen of the node itself tells an update from a race.
+            based_on.pop(node, None)
+            based_on |= reads.seen([node, split(node)[0]])
+        return {"node": node, "based_on": based_on, "claim": reads.claim_on(node)}
+
+    async def write_step(self, node: str, basis: Basis) -> dict[str, Any]:
+        fields, run = await self.step(node, basis), self.reads.current
+        if basis.pin:
+            fields["pin"] = True
+        if basis.inputs == [] and run and run.work and run.work.node != node:
+            fields["independent"] = True
+        return fields
+
+    async def _remembered(self, nodes: list[str]) -> dict[str, int]:
+        memories = [memory.revisions for memory in self.reads.memories()]
+        if (
+            max(map(len, memories)) <= _READS_SENT
+            and len(names := set().union(*memories)) <= _READS_SENT
+        ):
+            return self.reads.seen(names)
+        answers = await asyncio.gather(*(self.call("get_parents", node=node) for node in nodes))
+        return self.reads.seen_of({parent for answer in answers for parent in answer["parents"]})
+
+    async def _named(self, names: list[str]) -> dict[str, int]:
+        """The reads of these nodes and families. Those that were not read are left out."""
+        run = self.reads.current
+        known = run.save() if run else self.reads.seen_of(names)
+        wanted = set(names)
+        named = {node: at for node, at in known.items() if {node, split(node)[0]} & wanted}
+        for name in names:
+            family = split(name)[0]
+            if name not in named and family in known:
+                fact = (await self.call("get_fact", node=name, at=known[family]))["fact"]
+                named[name] = fact["revision"] if fact else 0
+        return named
