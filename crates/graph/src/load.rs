@@ -22,6 +22,8 @@ pub(crate) struct Needs {
     /// Each input and the revisions at which it was read. Only the graph knows which are families.
     pub(crate) inputs: BTreeMap<NodeName, BTreeSet<Revision>>,
     refreshed: BTreeSet<FactRef>,
+    /// Lists that are edited, and so needed with their values.
+    edited: BTreeSet<FactRef>,
     pub(crate) winners: BTreeSet<FactRef>,
     conflicts: BTreeSet<Revision>,
     /// Spans of a node's past that a fact takes over.
@@ -44,6 +46,10 @@ impl Needs {
                 written.episodes.iter().for_each(|episode| self.note_episode(episode, event.time));
             }
             Body::Judged(verdict) => self.note_verdict(verdict, event.time),
+            Body::Rested { node, fact, inputs } => {
+                self.note_inputs(inputs);
+                self.refreshed.insert(FactRef { node: node.clone(), revision: *fact });
+            }
             _ => {}
         }
     }
@@ -68,6 +74,9 @@ impl Needs {
         match episode.outcome {
             Outcome::Applied { replaces: Revision::UNSET, .. } => {
                 self.note_cut(node, valid_from, time);
+            }
+            Outcome::Applied { replaces, .. } if episode.whole_value().is_none() => {
+                self.edited.insert(FactRef { node: node.clone(), revision: replaces });
             }
             Outcome::Backdated { valid_to } => self.note_cut(node, valid_from, valid_to),
             Outcome::Agreed { fact, refreshes: true } => {
@@ -175,6 +184,7 @@ impl Loader<'_, '_> {
         let wanted = wanted.into_iter().map(|(node, at)| on(node).with("at", at));
         self.vertices(with_rows(cypher!("read/facts_at"), wanted)).await?;
         self.vertices(with_rows(cypher!("read/facts"), self.keys(&read))).await?;
+        self.vertices(with_rows(cypher!("read/values"), self.keys(&needs.edited))).await?;
         let cuts = needs.cuts.iter();
         let spans = cuts.map(|cut| on(&cut.0).with("after", cut.1).with("until", cut.2));
         self.vertices(with_rows(cypher!("read/windows"), spans)).await?;

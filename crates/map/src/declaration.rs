@@ -23,6 +23,8 @@ pub struct Declaration {
     pub description: String,
     pub guidance: Option<String>,
     pub strategy: Strategy,
+    /// A fan-in that is made without the members that have failed.
+    pub partial: bool,
     /// Sorted. `None` admits every agent.
     pub writers: Option<Vec<AgentName>>,
     /// Sorted, and never the declaration itself.
@@ -46,6 +48,11 @@ impl Declaration {
     /// Checks a value against the node's schema. The error names the place and the cause.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         self.schema.as_ref().map_or(Ok(()), |schema| schema.check(&value.to_json()))
+    }
+
+    /// Whether only a person may write it.
+    pub fn is_for_a_person(&self) -> bool {
+        self.writers.as_ref().is_some_and(|writers| writers.iter().all(AgentName::is_user))
     }
 
     /// Whether `writers` admits the agent. It always admits `user`.

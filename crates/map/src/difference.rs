@@ -84,6 +84,7 @@ fn node_fields(node: &Declaration) -> Vec<(&'static str, Json)> {
         ("description", json!(node.description)),
         ("guidance", json!(node.guidance)),
         ("strategy", json!(node.strategy.as_str())),
+        ("partial", json!(node.partial)),
         ("writers", json!(node.writers)),
         ("schema", json!(node.schema())),
     ]

@@ -41,6 +41,12 @@ impl HarnessMap {
         load::compile(document.clone(), Faults::default()).map_err(MapError::in_document)
     }
 
+    /// Loads a map that a world has accepted. It is not checked again, so a loader that has become
+    /// stricter since cannot stop that world.
+    pub fn from_log(document: &serde_json::Value) -> Self {
+        load::read(document.clone(), &mut Faults::ignored())
+    }
+
     /// The map as the user wrote it.
     pub fn document(&self) -> &serde_json::Value {
         &self.document

@@ -76,6 +76,24 @@ pub struct Write {
     /// How long to wait for a verdict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_ms: Option<u64>,
+    /// The run that sends this: the token of the claim with which `next_work` began it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Revision>,
+    /// Reads from outside any run. Those of the node and of its parents count, as in `based_on`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub read: BasedOn,
+    /// Reads made during the run that may have been another's. They count unless they lie below
+    /// the node on the map.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub untied: BasedOn,
+    /// The fact does not belong to the run's node, and outlives its later runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub independent: bool,
+    /// The fact has no inputs, so it never goes stale. Only for `user`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pin: bool,
 }
 
 impl Write {
@@ -92,6 +110,11 @@ impl Write {
             valid_from: None,
             claim: None,
             wait_ms: None,
+            run: None,
+            read: BasedOn::new(),
+            untied: BasedOn::new(),
+            independent: false,
+            pin: false,
         }
     }
 }
@@ -110,6 +133,21 @@ pub struct Retract {
     pub based_on: Option<BasedOn>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Revision>,
+    /// The run that sends this: the token of the claim with which `next_work` began it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Revision>,
+    /// As for a write.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub read: BasedOn,
+}
+
+impl Retract {
+    /// A blind retraction.
+    pub fn new(agent: AgentName, node: NodeName, reason: String) -> Self {
+        let (id, based_on, claim, run, read) = Default::default();
+        Self { agent, node, reason, id, based_on, claim, run, read }
+    }
 }
 
 /// Writes and retractions, each on its own node, that apply together at one revision or not at
@@ -124,6 +162,16 @@ pub struct Transact {
     pub retractions: Vec<RetractStep>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// The run that sends this: the token of the claim with which `next_work` began it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Revision>,
+    /// As for a write, for every step.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub read: BasedOn,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub untied: BasedOn,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -140,6 +188,10 @@ pub struct WriteStep {
     pub based_on: Option<BasedOn>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Revision>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub independent: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pin: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -236,15 +288,47 @@ pub struct Fail {
     pub reason: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Revision>,
+    /// The run that sends this: the token of the claim with which `next_work` began it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Revision>,
+    /// What the run read. When any of it changes, the node is asked for again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub based_on: BasedOn,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub untied: BasedOn,
 }
 
-/// Asks for another `redo` of a node whose producer failed or has not answered. From `user` it
+impl Fail {
+    pub fn new(agent: AgentName, node: NodeName, reason: String) -> Self {
+        let (claim, run, based_on, untied) = Default::default();
+        Self { agent, node, reason, claim, run, based_on, untied }
+    }
+}
+
+/// Asks for another `redo` of each node whose producer failed or has not answered. From `user` it
 /// also gives a stopped cycle through the node a new budget.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resume {
     pub agent: AgentName,
-    pub node: NodeName,
+    /// A node or a family. By default, every node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeName>,
+    /// Only the nodes that have failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Resumed {
+    /// False when there was nothing to ask for.
+    pub changed: bool,
+    pub revision: Revision,
+    /// How many nodes are asked for again.
+    #[serde(default)]
+    pub count: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -266,6 +350,9 @@ pub struct Register {
     /// Sends every unanswered `redo` again, for an agent that has lost its place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resend: bool,
+    /// Watches every node of the map.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub watch_all: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -273,4 +360,25 @@ pub struct Registered {
     pub revision: Revision,
     /// The agent's last notice before this registration. Read on after it.
     pub seq: u64,
+    /// The names as they were sent, in the same order, but each whole family under its bare name.
+    #[serde(default)]
+    pub watches: Vec<NodeName>,
+    #[serde(default)]
+    pub produces: Vec<NodeName>,
+}
+
+impl Transact {
+    /// A transaction without steps.
+    pub fn new(agent: AgentName) -> Self {
+        let (writes, retractions, id, run, read, untied) = Default::default();
+        Self { agent, writes, retractions, id, run, read, untied }
+    }
+}
+
+impl WriteStep {
+    /// A blind step with default settings.
+    pub fn new(node: NodeName, value: Value) -> Self {
+        let (confidence, reason, based_on, claim, independent, pin) = Default::default();
+        Self { node, value, confidence, reason, based_on, claim, independent, pin }
+    }
 }

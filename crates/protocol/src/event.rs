@@ -2,18 +2,19 @@
 //!
 //! A fact is identified by its node and revision: the steps of a transaction share a revision.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    AgentName, Claim, Code, Confidence, Digest, NodeName, Problem, Resolution, Revision, Status,
-    Time, UpdatePlan, Value, is_default,
+    AgentName, Claim, Code, Confidence, Digest, Item, NodeName, Problem, Resolution, Revision,
+    Status, Time, UpdatePlan, Value, is_default,
 };
 
-/// The version of this format.
-pub const FORMAT: u32 = 1;
+/// The version of this format. Each one brings rules of its own, and a log says where they begin:
+/// in [`Body::Created`] or with [`Body::Upgraded`]. Earlier events keep the meaning that they had.
+pub const FORMAT: u32 = 2;
 
 /// One message on `mwa.<world>.log`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +35,7 @@ impl Commit {
             Err(_) => serde_json::from_slice(bytes).map_or(FORMAT, |Envelope { format }| format),
         };
         let cause = match parsed {
-            _ if format != FORMAT => {
+            _ if !(1..=FORMAT).contains(&format) => {
                 format!("it has format {format} and this mwa reads format {FORMAT}; upgrade mwa")
             }
             Ok(commit) => return Ok(commit),
@@ -60,6 +61,13 @@ pub enum Body {
     /// Always revision 1.
     Created {
         map: Value,
+        /// Absent in format 1.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        format: Option<u32>,
+    },
+    /// From here on, the rules of this format hold.
+    Upgraded {
+        format: u32,
     },
     /// Closes the facts of the nodes that the new map lacks, and drops them from registrations.
     MapChanged {
@@ -77,6 +85,12 @@ pub enum Body {
     },
     Written(Written),
     Judged(Box<Verdict>),
+    /// The standing fact now rests on these inputs, which are those of one of its supports.
+    Rested {
+        node: NodeName,
+        fact: Revision,
+        inputs: Vec<Input>,
+    },
     /// The producers of these nodes are sent a `redo`.
     RedoRequested {
         nodes: Vec<NodeName>,
@@ -85,6 +99,9 @@ pub enum Body {
         agent: AgentName,
         node: NodeName,
         reason: String,
+        /// What the run read. The failure counts until one of these changes.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        inputs: Vec<Input>,
     },
     /// The chain through `node` has used up its laps.
     ChainStopped {
@@ -103,6 +120,9 @@ pub enum Body {
         token: Revision,
         #[serde(default, skip_serializing_if = "is_default")]
         expired: bool,
+        /// Work that ran out is offered again, and has not failed.
+        #[serde(default, skip_serializing_if = "is_default")]
+        again: bool,
     },
 }
 
@@ -136,8 +156,11 @@ pub struct Episode {
     pub node: NodeName,
     #[serde(default, skip_serializing_if = "is_default")]
     pub action: Action,
-    /// Null for a retraction.
+    /// Null for a retraction. With `removed`, the items that its author backs.
     pub value: Value,
+    /// The episode edits a `merge` list: these items go, and those of `value` that it lacks come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removed: Option<Value>,
     pub confidence: Confidence,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -152,16 +175,77 @@ pub struct Episode {
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Box<Resolution>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunRef>,
+    /// Nobody sent it: the rules made it in the name of the fact's author. A write brings a beaten
+    /// rival back with its supports, and anything else takes away what has lost its ground.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps: Keeps,
 }
 
 impl Episode {
-    /// The value of the fact that this episode asserts, or would.
-    pub fn asserted(&self) -> &Value {
+    /// The value of the fact that this episode asserts, or would. None if it only edits a list.
+    pub fn whole_value(&self) -> Option<&Value> {
         match &self.outcome {
-            Outcome::Applied { merged: Some(merged), .. } => merged,
-            _ => &self.value,
+            Outcome::Applied { merged: Some(merged), .. } => Some(merged),
+            Outcome::Applied { .. } if self.removed.is_some() => None,
+            _ => Some(&self.value),
         }
     }
+
+    /// The value of the fact that this episode asserts in the place of `replaced`.
+    pub fn asserted(&self, replaced: Option<&Value>) -> Value {
+        let edited = || edited(&replaced.cloned().unwrap_or_default(), [self]);
+        self.whole_value().cloned().unwrap_or_else(edited)
+    }
+}
+
+/// A `merge` list after some edits, oldest first.
+pub fn edited<'a>(list: &Value, edits: impl IntoIterator<Item = &'a Episode>) -> Value {
+    let mut items = list.items();
+    let mut present: HashSet<_> = items.iter().map(Item::digest).collect();
+    for edit in edits {
+        let removed = edit.removed.iter().flat_map(Value::items);
+        if removed.filter(|item| present.remove(&item.digest())).count() > 0 {
+            items.retain(|item| present.contains(&item.digest()));
+        }
+        items.extend(edit.value.items().into_iter().filter(|item| present.insert(item.digest())));
+    }
+    items.into_iter().collect()
+}
+
+/// The node's beaten rivals that outlast a change, and may be judged again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keeps {
+    #[default]
+    Nothing,
+    /// Those that lost a conflict and rest on something that their author read.
+    Grounded,
+    All,
+}
+
+/// The run of a producer that an episode is part of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRef {
+    /// The node that it produces.
+    pub node: NodeName,
+    /// The claim that began it.
+    pub token: Revision,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// It ends the run.
+    Answer,
+    /// A write to another node. Its support belongs to the run's node.
+    Beside,
+    /// Any other write or retraction on the way.
+    During,
 }
 
 /// A fact that was read.
@@ -174,6 +258,9 @@ pub struct Input {
     /// The digest of what was read, given only if the node held something else by then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outdated: Option<Digest>,
+    /// A parent that the author did not list, taken as it was at the write.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub assumed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -183,7 +270,7 @@ pub enum Outcome {
     /// ends by its `valid_from`; only `replaces` is affected, unless that is 0.
     Applied {
         replaces: Revision,
-        /// What stands instead of the written value, on a `merge` node.
+        /// The whole list that stands on a `merge` node, where it does not follow from the episode.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         merged: Option<Value>,
     },

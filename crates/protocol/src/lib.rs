@@ -40,7 +40,7 @@ pub use revision::Revision;
 pub use status::*;
 pub use time::Time;
 pub use transfer::*;
-pub use value::{Digest, Value};
+pub use value::{Digest, Item, Value};
 pub use view::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

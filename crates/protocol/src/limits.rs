@@ -50,5 +50,9 @@ pub const LONGEST_PAGE: usize = 10_000;
 pub const DEFAULT_WAIT_MS: u64 = 5000;
 /// Longer waits are cut to this.
 pub const LONGEST_WAIT_MS: u64 = 300_000;
+/// How often work whose claim ran out is offered again before it has failed.
+pub const REOFFERS: u8 = 3;
+/// A client sends up to this many reads as `read`. With more it asks `get_parents` which count.
+pub const READS_SENT: usize = 200;
 pub const DEFAULT_CLAIM_MS: u64 = 30_000;
 pub const LONGEST_CLAIM_MS: u64 = 24 * 60 * 60 * 1000;

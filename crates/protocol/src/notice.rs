@@ -55,7 +55,7 @@ pub struct WorldUpdate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Redo {
     pub node: NodeName,
-    /// The value of each parent and input that is set, family members one by one.
+    /// The value of each parent that is set, family members one by one.
     pub inputs: BTreeMap<NodeName, Value>,
     /// Everything that changed since the standing fact was made. Empty for an unset node.
     pub changed: Vec<InputChange>,
@@ -65,6 +65,9 @@ pub struct Redo {
     /// Nodes and families that did not fit in `inputs`. Read them `at` the notice's revision.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub omitted: Vec<NodeName>,
+    /// For a `partial` node: the members that have failed, and are no part of `inputs`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<NodeName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

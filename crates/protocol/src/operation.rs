@@ -72,7 +72,8 @@ operations! {
     MapChange: ApplyMap;
     Receipt: Write, Retract, GetReceipt;
     TransactionReceipt: Transact;
-    Acknowledged: Fail, Resume, Release;
+    Acknowledged: Fail, Release;
+    Resumed: Resume;
     Withdrawal: Withdraw;
     Registered: Register;
     Acquired: Acquire, Renew;
@@ -92,6 +93,7 @@ operations! {
     Routes: GetRoutes;
     Impact: GetImpact;
     Why: GetWhy;
+    Parents: GetParents;
 }
 
 /// The right that an operation needs.
@@ -140,6 +142,7 @@ impl Operation {
             | Op::GetSummary(_)
             | Op::GetRoutes(_)
             | Op::GetImpact(_)
+            | Op::GetParents(_)
             | Op::GetWhy(_) => Access::Read,
         }
     }
@@ -148,7 +151,7 @@ impl Operation {
     pub fn wait_ms(&self) -> u64 {
         let asked = match self {
             Self::Write(write) => write.wait_ms.or(Some(limits::DEFAULT_WAIT_MS)),
-            Self::GetWorld(GetWorld { wait_ms, at: None, .. })
+            Self::GetWorld(GetWorld { wait_ms, at: None, cursor: None, .. })
             | Self::GetNotices(GetNotices { wait_ms, at: None, .. })
             | Self::GetReceipt(GetReceipt { wait_ms, .. })
             | Self::GetLog(GetLog { wait_ms, .. })
@@ -156,6 +159,16 @@ impl Operation {
             _ => None,
         };
         asked.unwrap_or(0).min(limits::LONGEST_WAIT_MS)
+    }
+
+    /// Whether the caller waits on after this answer, if it has time left.
+    pub fn waits_after(&self, answer: &Answer) -> bool {
+        match (self, answer) {
+            (Self::GetWorld(asked), Answer::WorldView(world)) if asked.or_stuck && world.stuck => {
+                false
+            }
+            _ => answer.is_pending(),
+        }
     }
 }
 

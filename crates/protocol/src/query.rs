@@ -18,6 +18,10 @@ pub struct GetWorld {
     pub cursor: Option<String>,
     /// How long to wait for the world to settle.
     pub wait_ms: Option<u64>,
+    /// Only this node, or the members of this family.
+    pub select: Option<NodeName>,
+    /// The wait also ends when the world is `stuck`.
+    pub or_stuck: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -131,4 +135,12 @@ pub struct GetWhy {
     /// The most facts to list; the nearest come first.
     #[serde(default)]
     pub limit: Option<usize>,
+}
+
+/// The names whose reads count for a write to a node. A client that remembers too many reads to
+/// send them all asks this first.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetParents {
+    pub node: NodeName,
 }

@@ -73,12 +73,40 @@ impl Value {
         self.0.tree.get_or_init(|| Box::new(self.to_json()))
     }
 
+    /// The items of a list. Anything else has none.
+    pub fn items(&self) -> Vec<Item> {
+        let Json::Array(items) = self.to_json() else { return Vec::new() };
+        let mut form = Vec::new();
+        let identified = |item| {
+            form.clear();
+            canonical(&item, &mut form);
+            Item(item, Digest::of(&form))
+        };
+        items.into_iter().map(identified).collect()
+    }
+
     /// The tree, without keeping it.
     pub fn to_json(&self) -> Json {
         match self.0.tree.get() {
             Some(tree) => Json::clone(tree),
             None => serde_json::from_str(self.0.text.get()).expect("a value's text is JSON"),
         }
+    }
+}
+
+/// One item of a list, with its identity.
+#[derive(Clone)]
+pub struct Item(Json, Digest);
+
+impl Item {
+    pub fn digest(&self) -> Digest {
+        self.1
+    }
+}
+
+impl FromIterator<Item> for Value {
+    fn from_iter<I: IntoIterator<Item = Item>>(items: I) -> Self {
+        Json::from_iter(items.into_iter().map(|item| item.0)).into()
     }
 }
 

@@ -24,6 +24,15 @@ pub struct Fact {
     pub supporters: Vec<AgentName>,
     #[schema(value_type = BTreeMap<String, u64>)]
     pub inputs: BasedOn,
+    /// The inputs that its author did not list: parents, taken as they were at the write.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assumed: Vec<NodeName>,
+    /// The failed members without which a `partial` node was made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<NodeName>,
+    /// The nodes whose runs wrote it beside their own; the first hundred.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub belongs_to: Vec<NodeName>,
     pub stale: bool,
     /// From the node that changed down to this one. Lists give the nearest hundred steps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -45,6 +54,9 @@ pub struct Reading {
 pub struct WorldView {
     pub revision: Revision,
     pub settled: bool,
+    /// A producer has failed or a cycle was stopped, and no work is under way or on offer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stuck: bool,
     /// Root causes first, at most a thousand. Empty for a past revision.
     pub waiting: Vec<Waiting>,
     pub facts: BTreeMap<NodeName, Fact>,
@@ -65,6 +77,9 @@ pub struct Waiting {
     pub conflict: Option<Revision>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cycle: Vec<NodeName>,
+    /// All that the producer said of its failure, such as a traceback. The first twenty have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -72,7 +87,7 @@ pub struct Waiting {
 pub enum Cause {
     /// A conflict is with the arbiter.
     Arbiter,
-    /// A conflict is with a person.
+    /// A conflict is with a person, or the node is for a person to write or confirm.
     Person,
     Claimed,
     /// A producer has yet to answer its `redo`.
@@ -102,6 +117,9 @@ pub struct EpisodeView {
     pub action: Action,
     /// Null for a retraction.
     pub value: Value,
+    /// On a `merge` node: the items that it took out. `value` then has those that it put in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removed: Option<Value>,
     pub status: Status,
     pub confidence: Confidence,
     pub reason: Option<String>,
@@ -210,4 +228,10 @@ pub struct WhyStep {
     pub standing: bool,
     /// The latest verdict in its favour.
     pub verdict: Option<Resolution>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Parents {
+    /// A whole family has its bare name, and then the reads of its members count too.
+    pub parents: Vec<NodeName>,
 }

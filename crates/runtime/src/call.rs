@@ -37,6 +37,10 @@ impl Ask {
         1024 + values
     }
 
+    pub fn waits_after(&self, answer: &Answer) -> bool {
+        matches!(self, Self::Run(operation) if operation.waits_after(answer))
+    }
+
     /// Whether it may be asked again when nobody knows if it ran.
     pub fn is_repeatable(&self) -> bool {
         match self {

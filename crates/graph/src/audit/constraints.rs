@@ -21,8 +21,8 @@ impl Standing {
     /// The model already holds the event.
     pub(super) fn check(&mut self, model: &Model, event: &Event, findings: &mut Findings) {
         let touched: Vec<&NodeName> = match &event.body {
-            Body::Created { map } | Body::MapChanged { map, .. } => {
-                *self = Self { map: HarnessMap::from_document(map).ok(), ..Self::default() };
+            Body::Created { map, .. } | Body::MapChanged { map, .. } => {
+                *self = Self { map: Some(HarnessMap::from_log(map)), ..Self::default() };
                 model.nodes().map(|(node, _)| node).collect()
             }
             Body::Written(it) => {

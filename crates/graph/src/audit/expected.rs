@@ -5,7 +5,7 @@ use std::mem::take;
 
 use itertools::Itertools;
 use mwa_protocol::event::{Body, Event, Input};
-use mwa_protocol::{NodeName, Revision};
+use mwa_protocol::{NodeName, Revision, Value};
 
 use super::history::is_live;
 use super::scratch::{Edge, Scratch, Window};
@@ -17,6 +17,8 @@ use crate::property::Properties;
 
 /// About what a vertex takes in memory, besides its value.
 const VERTEX_BYTES: usize = 1024;
+/// An edit does not say how long its list is.
+const EDITED_LIST_BYTES: usize = mwa_protocol::limits::VALUE_BYTES / 4;
 
 pub(super) struct Expected {
     pub model: Model,
@@ -162,5 +164,9 @@ fn edge(from: &Vertex, relation: Relation, link: &Link) -> Edge {
 
 fn weight_bytes(event: &Event) -> usize {
     let Body::Written(written) = &event.body else { return VERTEX_BYTES };
-    written.episodes.iter().map(|episode| VERTEX_BYTES + episode.asserted().bytes()).sum()
+    written
+        .episodes
+        .iter()
+        .map(|episode| VERTEX_BYTES + episode.whole_value().map_or(EDITED_LIST_BYTES, Value::bytes))
+        .sum()
 }

@@ -45,8 +45,7 @@ pub async fn context(
         return Err(Problem::invalid("context needs a `node`, a `question` or both"));
     }
     let revision = source.call(GetSummary {}).await?.revision;
-    let map = HarnessMap::from_document(&source.call(GetMap::default()).await?.map)
-        .map_err(|error| Problem::new(Code::Damaged, error.to_string()))?;
+    let map = HarnessMap::from_log(&source.call(GetMap::default()).await?.map);
     let mut walk = Walk::new(source, &map, request.depth.unwrap_or(DEFAULT_DEPTH));
     if let Some(node) = &request.node {
         walk.focus(node).await?;

@@ -19,7 +19,7 @@ impl Fold<'_> {
             let rests = match episode.outcome {
                 _ if episode.action == Action::Retraction => continue,
                 Outcome::Applied { .. } | Outcome::Backdated { .. } => self.revision,
-                Outcome::Agreed { fact, refreshes: true } => fact,
+                Outcome::Agreed { fact, refreshes: true } if episode.removed.is_none() => fact,
                 _ => continue,
             };
             self.rest_on(&Vertex::fact(&episode.node, rests), &episode.inputs);
@@ -50,6 +50,9 @@ impl Fold<'_> {
             .set("value", value)
             .set("confidence", episode.confidence)
             .set("reason", episode.reason.as_deref());
+        if let Some(removed) = &episode.removed {
+            properties.set("removed", removed.to_string());
+        }
         if !episode.inputs.is_empty() {
             properties.set("inputs", Property::json(&episode.inputs));
         }
@@ -75,7 +78,12 @@ impl Fold<'_> {
                 }
             }
             Outcome::Applied { replaces, .. } => {
-                self.stand(&own, episode.asserted(), *replaces, valid_from);
+                let replaced = self
+                    .model
+                    .get(&Vertex::fact(node, *replaces))
+                    .filter(|_| episode.removed.is_some());
+                let value = episode.asserted(replaced.and_then(|list| list.json("value")).as_ref());
+                self.stand(&own, &value, *replaces, valid_from);
             }
             Outcome::Backdated { valid_to } => {
                 self.backdate(&own, &episode.value, valid_from, *valid_to);

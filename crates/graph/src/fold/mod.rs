@@ -13,7 +13,7 @@ use mwa_protocol::event::{Body, Event};
 use mwa_protocol::{Revision, Time, WorldName};
 
 use crate::Error;
-use crate::model::Model;
+use crate::model::{Model, Vertex};
 
 /// One event at work on a model.
 struct Fold<'a> {
@@ -26,9 +26,9 @@ struct Fold<'a> {
 pub(crate) fn apply(model: &mut Model, world: &WorldName, event: &Event) -> Result<(), Error> {
     let mut fold = Fold { model, world, revision: event.revision, time: event.time };
     match &event.body {
-        Body::Created { map } => fold.set_map(map)?,
+        Body::Created { map, .. } => fold.set_map(map),
         Body::MapChanged { map, voided } => {
-            fold.set_map(map)?;
+            fold.set_map(map);
             fold.void(voided);
         }
         Body::Registered { agent, watches, produces, .. } => {
@@ -36,8 +36,10 @@ pub(crate) fn apply(model: &mut Model, world: &WorldName, event: &Event) -> Resu
         }
         Body::Written(written) => fold.write(written),
         Body::Judged(verdict) => fold.judge(verdict)?,
+        Body::Rested { node, fact, inputs } => fold.rest_on(&Vertex::fact(node, *fact), inputs),
         // Who is at work on what is no part of the graph.
-        Body::RedoRequested { .. }
+        Body::Upgraded { .. }
+        | Body::RedoRequested { .. }
         | Body::RedoFailed { .. }
         | Body::ChainStopped { .. }
         | Body::Resumed { .. }

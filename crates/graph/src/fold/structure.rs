@@ -9,13 +9,11 @@ use mwa_protocol::{AgentName, NodeName, Value, event::FactRef};
 use super::Fold;
 use crate::model::{Relation, Vertex};
 use crate::property::{Properties, Property};
-use crate::{Error, search};
+use crate::search;
 
 impl Fold<'_> {
-    pub(super) fn set_map(&mut self, document: &Value) -> Result<(), Error> {
-        let map = HarnessMap::from_document(document).map_err(|error| {
-            Error::Damaged(format!("the map of revision {} is refused: {error}", self.revision))
-        })?;
+    pub(super) fn set_map(&mut self, document: &Value) {
+        let map = HarnessMap::from_log(document);
         let families = map.declarations().iter().filter(|declaration| declaration.family);
         self.model.families = families.map(|it| (it.base.to_string(), it.name.clone())).collect();
         self.move_registrations(&map);
@@ -27,7 +25,6 @@ impl Fold<'_> {
         for declaration in map.declarations() {
             self.declare(&map, declaration);
         }
-        Ok(())
     }
 
     fn declare(&mut self, map: &HarnessMap, declaration: &Declaration) {

@@ -44,16 +44,23 @@ pub(crate) fn is_note(key: &str) -> bool {
 }
 
 #[derive(Default)]
-pub(crate) struct Faults(Vec<Fault>);
+pub(crate) struct Faults {
+    found: Vec<Fault>,
+    ignored: bool,
+}
 
 impl Faults {
+    /// Records nothing, so that reading never stops.
+    pub(crate) fn ignored() -> Self {
+        Self { found: Vec::new(), ignored: true }
+    }
     pub(crate) fn is_full(&self) -> bool {
-        self.0.len() >= REPORTED_FAULTS
+        self.found.len() >= REPORTED_FAULTS
     }
 
     pub(crate) fn add(&mut self, fault: Fault) {
-        if !self.is_full() {
-            self.0.push(fault);
+        if !self.is_full() && !self.ignored {
+            self.found.push(fault);
         }
     }
 
@@ -70,7 +77,7 @@ impl Faults {
     }
 
     pub(super) fn finish(self) -> Result<(), Vec<Fault>> {
-        if self.0.is_empty() { Ok(()) } else { Err(self.0) }
+        if self.found.is_empty() { Ok(()) } else { Err(self.found) }
     }
 }
 
@@ -152,6 +159,10 @@ impl<'a> Field<'a> {
             _ => self.text()?.to_owned(),
         };
         Ok(Some(prose).filter(|prose| !prose.is_empty()))
+    }
+
+    pub(super) fn flag(&self) -> Result<bool, Fault> {
+        self.value.as_bool().ok_or_else(|| self.mismatch("true or false", "true"))
     }
 
     pub(super) fn whole_number(&self, range: RangeInclusive<i64>) -> Result<i64, Fault> {

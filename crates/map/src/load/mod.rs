@@ -31,27 +31,32 @@ const DEEPEST_NESTING: usize = 64;
 
 /// `faults` holds those already found in the document's text.
 pub(crate) fn compile(document: Json, mut faults: Faults) -> Result<HarnessMap, Vec<Fault>> {
-    let root = Field::root(&document);
     check_outline(&document).map_err(|fault| vec![fault])?;
-    root.expect_keys(&KEYS, &mut faults);
+    let map = read(document, &mut faults);
+    faults.finish().map(|()| map)
+}
 
-    let settings = Settings::read(&root, &mut faults);
-    let mut nodes = Nodes::read(&root, settings.default_strategy, &mut faults);
+/// Leaves out whatever has a fault.
+pub(crate) fn read(document: Json, faults: &mut Faults) -> HarnessMap {
+    let root = Field::root(&document);
+    root.expect_keys(&KEYS, faults);
+
+    let settings = Settings::read(&root, faults);
+    let mut nodes = Nodes::read(&root, settings.default_strategy, faults);
     let mut constraints = Vec::new();
     // Without nodes every constraint would be reported, though none need be wrong.
     if !nodes.declarations.is_empty() {
-        for field in root.list("hard_constraints", &mut faults) {
-            constraints.extend(read_constraint(&field, &nodes, &mut faults));
+        for field in root.list("hard_constraints", faults) {
+            constraints.extend(read_constraint(&field, &nodes, faults));
         }
     }
-    faults.finish()?;
 
     for (position, constraint) in constraints.iter().enumerate() {
         for id in &constraint.nodes {
             nodes.declarations[id.0].constraints.push(position);
         }
     }
-    Ok(HarnessMap { document, nodes, constraints, settings })
+    HarnessMap { document, nodes, constraints, settings }
 }
 
 fn check_outline(document: &Json) -> Result<(), Fault> {

@@ -16,8 +16,17 @@ use crate::error::Fault;
 use crate::schema::Schema;
 use crate::wording::{closest, did_you_mean, one_of, quote};
 
-const KEYS: [&str; 8] =
-    ["impact", "affects", "order", "description", "schema", "strategy", "writers", "guidance"];
+const KEYS: [&str; 9] = [
+    "impact",
+    "affects",
+    "order",
+    "description",
+    "schema",
+    "strategy",
+    "writers",
+    "guidance",
+    "partial",
+];
 const LARGEST_ORDER: i64 = 999_999_999;
 
 #[derive(Debug)]
@@ -197,6 +206,7 @@ fn read_declaration(
         description: field.read("description", faults, Field::prose).flatten().unwrap_or_default(),
         guidance: field.read("guidance", faults, Field::prose).flatten(),
         strategy: field.read("strategy", faults, read_strategy).unwrap_or(default_strategy),
+        partial: field.read("partial", faults, Field::flag).unwrap_or(false),
         writers: read_writers(field, faults),
         schema: field.read("schema", faults, |schema| Schema::compile(schema.value)),
         parents: Vec::new(),

@@ -68,7 +68,10 @@ impl<S: Surroundings> Sequencer<'_, S> {
     ) -> Result<Effects, Interruption> {
         if batch.stop.is_none() {
             self.hold().await?;
-            self.fill(batch, SLICE);
+            // A world of an earlier format first logs its upgrade, so that no read goes by old rules.
+            if !self.state.engine.is_outdated() {
+                self.fill(batch, SLICE);
+            }
         }
         if let Some(stop) = batch.stop.take() {
             return Err(stop.into());

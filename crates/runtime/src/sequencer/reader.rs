@@ -99,7 +99,9 @@ fn read(shared: &Shared, state: &mut State<Shelf>, call: Box<Call>) -> Option<Bo
     let standstill = state.engine.deadline().map(|end| Time::from_micros(end.micros() - 1));
     let now = standstill.map_or(Time::now(), |time| time.min(Time::now()));
     let result = match (catching(|| state.engine.execute(operation, now)).flatten(), &call.ask) {
-        (Ok(answer), _) if answer.is_pending() && call.wait_until > Some(Instant::now()) => {
+        (Ok(answer), _)
+            if call.ask.waits_after(&answer) && call.wait_until > Some(Instant::now()) =>
+        {
             return Some(call);
         }
         (Ok(Answer::Summary(summary)), Ask::Status) => Ok(Outcome::Status(WorldStatus {

@@ -36,7 +36,9 @@ pub struct Waits {
 impl Waits {
     /// Gives the answer, unless it is pending and the caller is still willing to wait.
     pub fn answer_or_park(&mut self, mut call: Box<Call>, answer: Answer) {
-        let until = call.wait_until.filter(|until| answer.is_pending() && *until > Instant::now());
+        let until = call
+            .wait_until
+            .filter(|until| call.ask.waits_after(&answer) && *until > Instant::now());
         let Some(until) = until else { return call.answer(Ok(Outcome::Answer(answer))) };
         if self.parked >= self.next_sweep {
             self.sweep();

@@ -53,13 +53,15 @@ pub(super) async fn get_diff(
 
 async fn map_of(caller: &Caller, moment: &Moment) -> Result<HarnessMap, Problem> {
     let at = Some(moment.revision.max(Revision(1)));
-    Ok(HarnessMap::from_document(&caller.call(&moment.world, GetMap { at }).await?.map)?)
+    Ok(HarnessMap::from_log(&caller.call(&moment.world, GetMap { at }).await?.map))
 }
 
 /// Two pages can be compared only as far as the one that ends first.
 fn compare(mut before: WorldView, mut after: WorldView) -> (Vec<NodeDiff>, Option<String>) {
     let end = |view: &WorldView| view.facts.keys().next_back().cloned().zip(view.next.clone());
     let (last, next) = end(&before).into_iter().chain(end(&after)).min().unzip();
+    // The two sides are at different revisions, so the cursor does without the one that it names.
+    let next = next.map(|next| next.rsplit('.').next().unwrap_or_default().to_owned());
     let nodes = before.facts.keys().chain(after.facts.keys());
     let nodes: BTreeSet<_> =
         nodes.filter(|node| last.as_ref().is_none_or(|last| *node <= last)).cloned().collect();

@@ -27,14 +27,28 @@ impl Pass<'_> {
         Ok(())
     }
 
-    pub(super) fn released(&mut self, token: Revision, expired: bool) -> Result<(), Problem> {
+    pub(super) fn released(
+        &mut self,
+        token: Revision,
+        expired: bool,
+        again: bool,
+    ) -> Result<(), Problem> {
         let missing = || damaged(format_args!("claim {token} is not held"));
         let claim = self.world.claims.get(&token).cloned().ok_or_else(missing)?;
         let slot = claim.node.as_ref().and_then(|node| self.world.id(node.as_str()));
+        if let Some(id) = slot.filter(|_| claim.work && !expired) {
+            self.end_runs(id);
+        }
         if let Some(id) = slot.filter(|&id| self.world[id].is_outstanding()) {
-            if expired && self.world.may_answer(&claim.agent, id) {
-                self.answer(id, &claim.agent, "its claim ran out".to_owned());
+            if expired && !again && self.world.may_answer(&claim.agent, id) {
+                let reason = match self.world[id].runs.lapses {
+                    0 => "its claim ran out".to_owned(),
+                    lapses => format!("its claim ran out {} times in a row", u16::from(lapses) + 1),
+                };
+                self.answer(id, &claim.agent, Some((reason, Vec::new())));
             } else {
+                let lapses = &mut self.world[id].runs.lapses;
+                *lapses = lapses.saturating_add(again.into());
                 // Those who were turned away by the claim need to be asked again.
                 self.set_redo(id, RedoState::Idle);
             }

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use mwa_protocol::{
-    AgentName, Conflict, ConflictStatus, Decision, Problem, Resolution, Revision, Rule, Status,
+    AgentName, ConflictStatus, Decision, Problem, Resolution, Revision, Rule, Status,
     event::{Effects, Episode, Outcome, Verdict},
-    limits,
 };
 
 use super::{Pass, damaged, news::Defeat};
-use crate::state::{Beaten, Challenger, Dispute, Position, SlotId, Waiter};
+use crate::state::{Author, Challenger, Dispute, Position, SlotId, Support, Waiter};
 
 const VOID: &str = "the standing fact changed before the verdict; read it and decide again";
 
@@ -24,7 +23,10 @@ impl Pass<'_> {
             return Ok(());
         };
         let revision = self.world.revision;
-        self.move_support(id, agent, episode.value.digest());
+        let support = self.support_of(agent, episode);
+        if !episode.follows {
+            self.move_support(id, &support.author, episode.value.digest());
+        }
         let mut dispute = match *conflict == revision {
             true => Dispute::new(revision, id, self.world.time),
             false => self.take_dispute(*conflict)?,
@@ -37,10 +39,12 @@ impl Pass<'_> {
             }
         }
 
-        let inputs = self.bases(&episode.inputs)?;
+        let inputs = self.bases(id, &episode.inputs)?;
+        let support = Support { inputs: inputs.clone(), ..support };
+        dispute.reopened |= episode.follows;
         match dispute.challengers.iter_mut().find(|found| found.position.revision == *rival) {
             Some(challenger) => {
-                challenger.position.back(agent, episode.confidence);
+                challenger.position.back(support);
                 challenger.latest = revision;
                 if self.world.any_changed(&challenger.position.inputs)
                     && !self.world.any_changed(&inputs)
@@ -50,8 +54,11 @@ impl Pass<'_> {
             }
             None => {
                 let mut position =
-                    Position { inputs, ..self.position(agent, episode, &episode.value) };
-                self.revive_support(id, &mut position);
+                    Position { inputs, ..self.position(agent, episode, episode.value.clone()) };
+                self.revive_support(id, &mut position, true);
+                if !episode.follows {
+                    position.back(support);
+                }
                 let valid_from = episode.valid_from;
                 let challenger =
                     Challenger { position, valid_from, latest: revision, refreshed: false };
@@ -94,8 +101,8 @@ impl Pass<'_> {
         }
         losers.extend(dispute.challengers.drain(..).map(|challenger| challenger.position));
         if let Some(inputs) = &verdict.inputs {
-            let inputs = self.bases(inputs)?;
-            self.rest_on(winner, inputs);
+            let inputs = self.bases(winner, inputs)?;
+            self.reground(winner, inputs);
         }
         if verdict.resolution.rule_applied == Rule::Person
             && let Some(fact) = &mut self.world[winner].fact
@@ -105,12 +112,11 @@ impl Pass<'_> {
         }
 
         let defeat = Defeat::new(Some(dispute.id), winner, &verdict.resolution, &verdict.effects);
-        for mut loser in losers {
+        for loser in losers {
             self.tell_losers(id, &loser, &defeat);
             // A value that only a constraint kept out may come back as soon as it fits.
             if verdict.resolution.rule_applied != Rule::Constraint {
-                loser.inputs.extend((winner != id).then(|| self.world.basis(winner)));
-                self.remember_beaten(id, loser, dispute.id, &verdict.resolution.reason);
+                self.remember_beaten(id, loser, winner, dispute.id, &verdict.resolution);
             }
         }
         self.tell_voided(voided, None);
@@ -136,6 +142,7 @@ impl Pass<'_> {
         let position = dispute.challengers.remove(index).position;
         let valid_from = verdict.asserts.as_ref().map(|assertion| assertion.valid_from);
         let change = self.change(&position.agent, position.reason.clone(), valid_from);
+        self.continues = dispute.reopened || position.owners().next().is_some();
         let fallen = self.replace(id, Some(position.clone()), change);
         if position.backers.contains_key(&AgentName::USER) {
             self.world[id].bars.clear();
@@ -185,7 +192,7 @@ impl Pass<'_> {
         for dispute in voided {
             let defeat = Defeat::new(Some(dispute.id), dispute.slot, &resolution, &effects);
             for Challenger { mut position, .. } in dispute.challengers {
-                position.backers.retain(|agent, _| Some(agent) != cause);
+                position.withdraw(|support| Some(&support.author.agent) == cause);
                 self.tell_losers(dispute.slot, &position, &defeat);
             }
         }
@@ -193,73 +200,20 @@ impl Pass<'_> {
 
     /// A fact whose supporters all left for rivals that came to nothing is its author's again.
     fn restore_author(&mut self, id: SlotId) {
-        let fact = self.world[id].fact.as_mut().filter(|fact| fact.position.backers.is_empty());
-        if let Some(fact) = fact {
-            let (author, confidence) = (fact.position.agent.clone(), fact.position.confidence);
-            fact.position.back(&author, confidence);
-            let value = fact.position.value.digest();
+        let fact = self.world[id].fact.as_mut().map(|fact| &mut fact.position);
+        if let Some(fact) = fact.filter(|fact| fact.supports.is_empty() && !fact.abandoned) {
+            let (author, confidence, inputs) =
+                (Author::plain(&fact.agent), fact.confidence, fact.inputs.clone());
+            fact.back(Support {
+                author: author.clone(),
+                run: Revision::UNSET,
+                confidence,
+                inputs,
+                items: None,
+            });
+            let value = fact.value.digest();
             self.move_support(id, &author, value);
         }
-    }
-
-    /// Gives a value the support that it had when it was beaten, unless its inputs have changed.
-    pub(super) fn revive_support(&mut self, id: SlotId, position: &mut Position) {
-        let beaten = &mut self.world[id].beaten;
-        let Some(index) = beaten.iter().position(|old| old.value == position.value.digest()) else {
-            return;
-        };
-        let beaten = beaten.remove(index);
-        if !self.world.any_changed(&beaten.inputs) {
-            position.pool(&beaten.backers);
-        }
-    }
-
-    pub(super) fn remember_beaten(
-        &mut self,
-        id: SlotId,
-        loser: Position,
-        conflict: Revision,
-        reason: &str,
-    ) {
-        if loser.backers.is_empty() {
-            return;
-        }
-        let beaten = &mut self.world[id].beaten;
-        if beaten.len() == limits::RIVALS {
-            beaten.remove(0);
-        }
-        beaten.push(Beaten {
-            value: loser.value.digest(),
-            losers: loser.backers.keys().cloned().collect(),
-            backers: loser.backers,
-            inputs: loser.inputs,
-            conflict,
-            reason: reason.to_owned(),
-        });
-    }
-
-    /// A fact that lost this event's verdict as a rival on another node is beaten like any rival,
-    /// for as long as the winner stands. One that merely gave way to a constraint is not.
-    pub(super) fn remember_beaten_across(
-        &mut self,
-        id: SlotId,
-        mut fallen: Position,
-        winner: SlotId,
-    ) {
-        let took_part = |conflict: &&Conflict| {
-            conflict.leader.is_some()
-                && conflict.rivals.iter().any(|rival| rival.node == self.world[id].name)
-        };
-        let Some(conflict) = self.trace.closed.iter().find(took_part) else { return };
-        let (conflict, verdict) = (conflict.id, conflict.resolution.clone());
-        fallen.inputs = self.world.current_sources(id, &fallen.inputs);
-        fallen.inputs.push(self.world.basis(winner));
-        self.remember_beaten(
-            id,
-            fallen,
-            conflict,
-            &verdict.map(|verdict| verdict.reason).unwrap_or_default(),
-        );
     }
 
     fn record_end(

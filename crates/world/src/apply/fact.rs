@@ -2,11 +2,11 @@
 
 use mwa_protocol::{
     AgentName, Digest, Problem, Revision, Time,
-    event::{Effects, Input},
+    event::{Effects, Input, Keeps},
 };
 
 use super::Pass;
-use crate::state::{Backers, Basis, Chain, Change, Cycles, Position, SlotId, Standing};
+use crate::state::{Basis, Chain, Change, Cycles, Position, SlotId, Standing};
 
 impl Pass<'_> {
     /// Puts `position` on a node, or unsets it, and returns the fact that stood there. The new
@@ -17,7 +17,12 @@ impl Pass<'_> {
         position: Option<Position>,
         change: Change,
     ) -> Option<Standing> {
-        let chain = self.chain_of_change(id, &change.agent);
+        let chain = match self.world.newest_chain(id) {
+            root if !self.continues || root == Revision::UNSET => {
+                self.chain_of_change(id, &change.agent)
+            }
+            root => self.world[id].chain.joining(root),
+        };
         self.replace_in_chain(id, position, change, chain)
     }
 
@@ -44,6 +49,9 @@ impl Pass<'_> {
                 position: Position { inputs: Vec::new(), ..position },
                 valid_from: change.valid_from,
                 ruled: false,
+                is_adrift: false,
+                has_unbacked_items: false,
+                edits: 0,
             })
         });
         slot.last_change = Some(Box::new(change));
@@ -57,6 +65,9 @@ impl Pass<'_> {
         self.update_family(id, before, gained, lost);
         if let Some(old) = &mut old {
             old.position.inputs = inputs;
+        }
+        if lost > gained {
+            self.disown(id);
         }
         self.changed.push(id);
         self.doubted.insert(id);
@@ -83,8 +94,10 @@ impl Pass<'_> {
         let slot = &mut self.world[whole];
         slot.chain.root = slot.chain.root.max(root);
         if let Some(family) = &mut slot.family {
-            let without = family.digest.toggle_member(name.as_str(), before);
-            family.digest = without.toggle_member(name.as_str(), after);
+            for digest in [&mut family.digest, &mut family.partial_digest] {
+                *digest =
+                    digest.toggle_member(name.as_str(), before).toggle_member(name.as_str(), after);
+            }
             family.set = family.set + gained - lost;
             family.revision = revision;
         }
@@ -95,14 +108,14 @@ impl Pass<'_> {
     /// A change continues a chain if it is a reaction: its author is one that the world wakes, and
     /// the node called for work or lies on a cycle that has not come to rest. Any other change
     /// starts a chain, so a backlog of ordinary writes is never taken for a loop.
-    fn chain_of_change(&self, id: SlotId, agent: &AgentName) -> Chain {
+    pub(super) fn chain_of_change(&self, id: SlotId, agent: &AgentName) -> Chain {
         let world = &*self.world;
         let slot = &world[id];
         let fresh_start = Chain { root: world.revision, laps: 0 };
         if agent.is_user() || !world.is_registered(agent) {
             return fresh_start;
         }
-        let called = slot.has_changed_input() || !slot.is_set();
+        let called = slot.has_changed_input() || !slot.is_set() || slot.runs.unfinished.is_some();
         let reacts = called || (slot.is_stale() && Cycles::default().of(world, id).is_some());
         match world.newest_chain(id) {
             root if !reacts || root == Revision::UNSET => fresh_start,
@@ -113,12 +126,13 @@ impl Pass<'_> {
         }
     }
 
-    /// Logged inputs as they stand after the event's changes.
-    pub(super) fn bases(&mut self, inputs: &[Input]) -> Result<Vec<Basis>, Problem> {
+    /// The logged inputs of a fact on `id`, as they stand after the event's changes.
+    pub(super) fn bases(&mut self, id: SlotId, inputs: &[Input]) -> Result<Vec<Basis>, Problem> {
         let basis = |input: &Input| {
             let slot = self.slot(&input.node)?;
-            let digest = input.outdated.unwrap_or_else(|| self.world[slot].digest());
-            Ok(Basis { slot, revision: input.revision, digest })
+            let partial = self.world.takes_partly(id, slot);
+            let digest = input.outdated.unwrap_or_else(|| self.world[slot].digest_as(partial));
+            Ok(Basis { slot, revision: input.revision, digest, assumed: input.assumed, partial })
         };
         inputs.iter().map(basis).collect()
     }
@@ -129,41 +143,14 @@ impl Pass<'_> {
         self.doubt_cycle(id);
         self.doubted.insert(id);
         self.touch(id);
+        self.check_ground(id);
     }
 
     /// New inputs can close or break a cycle, which changes what its members wait for.
-    fn doubt_cycle(&mut self, id: SlotId) {
+    pub(super) fn doubt_cycle(&mut self, id: SlotId) {
         if let Some(cycle) = Cycles::default().of(self.world, id) {
             cycle.members.iter().for_each(|&member| self.reassess(member));
         }
-    }
-
-    /// An agent backs one value on a node: takes its support from every other.
-    pub(super) fn move_support(&mut self, id: SlotId, agent: &AgentName, to: Digest) {
-        let leave = |value: Digest, backers: &mut Backers| {
-            if value != to {
-                backers.remove(agent);
-            }
-        };
-        let slot = &mut self.world[id];
-        if let Some(fact) = &mut slot.fact {
-            leave(fact.position.value.digest(), &mut fact.position.backers);
-        }
-        slot.beaten.iter_mut().for_each(|beaten| leave(beaten.value, &mut beaten.backers));
-        if let Some(dispute) = slot.dispute.and_then(|id| self.world.disputes.get_mut(&id)) {
-            dispute.challengers.retain_mut(|challenger| {
-                leave(challenger.position.value.digest(), &mut challenger.position.backers);
-                !challenger.position.backers.is_empty()
-            });
-        }
-        self.touch(id);
-    }
-
-    /// An ordinary update ends the node's disagreement. What that taught is kept.
-    pub(super) fn forget_dispute(&mut self, id: SlotId) {
-        let slot = &mut self.world[id];
-        slot.beaten.clear();
-        slot.lesson = Default::default();
     }
 
     pub(super) fn retract_clashes(
@@ -176,10 +163,9 @@ impl Pass<'_> {
             let reason = format!("it clashes with the new {}: {}", clash.with, clash.constraint);
             let change = self.change(agent, Some(reason.clone()), None);
             // It falls as part of the winner's chain, or two nodes could evict each other for ever.
-            let (own, root) = (self.world[id].chain, self.world[winner].chain.root);
-            let chain = if root > own.root { Chain { root, laps: 0 } } else { own };
+            let chain = self.world[id].chain.joining(self.world[winner].chain.root);
             let Some(fallen) = self.replace_in_chain(id, None, change, chain) else { continue };
-            self.forget_dispute(id);
+            self.forget_rivals(id, Keeps::Nothing);
             self.trace.unset.push(id);
             self.tell_clash(id, &fallen.position, winner, reason, effects);
             self.tell_watchers(id, |_| false, None);

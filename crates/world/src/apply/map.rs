@@ -3,22 +3,45 @@
 use std::collections::BTreeSet;
 
 use mwa_map::HarnessMap;
-use mwa_protocol::{AgentName, Digest, News, NodeName, Problem, Revision, Value};
+use mwa_protocol::{
+    AgentName, Digest, News, NodeName, Problem, Revision, Value,
+    event::{FORMAT, Keeps},
+};
 
 use super::{Pass, damaged};
 use crate::state::{Basis, Directory, RedoState, SlotId};
 
 impl Pass<'_> {
-    pub(super) fn created(&mut self) -> Result<(), Problem> {
+    pub(super) fn created(&mut self, format: Option<u32>) -> Result<(), Problem> {
         if self.world.map_revision != Revision::UNSET {
             return Err(damaged("the world is created twice"));
         }
         self.adopt_map();
+        format.map_or(Ok(()), |format| self.upgraded(format))
+    }
+
+    /// No value changes, but what is stale and what is due may.
+    pub(super) fn upgraded(&mut self, format: u32) -> Result<(), Problem> {
+        if format <= self.world.format || format > FORMAT {
+            return Err(damaged(format_args!(
+                "format {format} cannot follow format {}",
+                self.world.format
+            )));
+        }
+        (self.world.format, self.world.rules_from) = (format, self.world.revision);
+        for id in self.world.ids() {
+            // Until now all who backed a value shared its inputs.
+            for position in self.world.positions_mut(id) {
+                let inputs = &position.inputs;
+                position.supports.iter_mut().for_each(|support| support.inputs.clone_from(inputs));
+            }
+            self.reassess(id);
+        }
         Ok(())
     }
 
     pub(super) fn map_changed(&mut self, map: &Value, voided: &[Revision]) -> Result<(), Problem> {
-        let map = HarnessMap::from_document(map).map_err(damaged)?;
+        let map = HarnessMap::from_log(map);
         let voided = self.close_voided(voided)?;
         let removed = |&id: &SlotId| map.find(&self.world[id].name).is_none();
         for id in self.world.ids().filter(removed).collect::<Vec<_>>() {
@@ -39,6 +62,9 @@ impl Pass<'_> {
     }
 
     fn remove_node(&mut self, id: SlotId) {
+        if self.world[id].family.is_none() {
+            self.disown(id);
+        }
         if let Some(token) = self.world[id].claim {
             self.drop_claim(token);
         }
@@ -46,7 +72,7 @@ impl Pass<'_> {
             let reason = "the node was removed from the map".to_owned();
             let change = self.change(&AgentName::USER, Some(reason), None);
             let fallen = self.replace(id, None, change).map(|fact| fact.position);
-            self.forget_dispute(id);
+            self.forget_rivals(id, Keeps::Nothing);
             self.trace.unset.push(id);
             self.tell_watchers(id, AgentName::is_user, fallen.as_ref());
         }
@@ -74,6 +100,14 @@ impl Pass<'_> {
     /// A fact never read a new parent, so it rests on that parent being unset. It no longer rests
     /// on a node whose edge is gone, but the loss of the node itself makes it stale.
     fn follow_edges(&mut self, id: SlotId, old_parents: &[SlotId]) {
+        let parents = self.world[id].parents.iter().copied();
+        let partial: BTreeSet<_> = parents.filter(|&it| self.world.takes_partly(id, it)).collect();
+        for position in self.world.positions_mut(id) {
+            let supports = position.supports.iter_mut().flat_map(|support| &mut support.inputs);
+            for basis in supports.chain(&mut position.inputs) {
+                basis.partial = partial.contains(&basis.slot);
+            }
+        }
         if self.world[id].parents == old_parents {
             return;
         }
@@ -91,18 +125,27 @@ impl Pass<'_> {
                 && !new.contains(&source)
                 && self.world[source].declaration.is_some()
         };
-        let mut inputs = fact.inputs.clone();
-        inputs.retain(|basis| !is_cut(basis.slot));
-        if !fact.agent.is_user() {
+        let follow = |inputs: &[Basis], agent: &AgentName| {
+            let mut inputs = inputs.to_vec();
+            inputs.retain(|basis| !is_cut(basis.slot));
             let read: BTreeSet<_> = inputs.iter().map(|basis| basis.slot).collect();
-            let unread = new.difference(&old).filter(|parent| !read.contains(parent));
+            let unread = new.difference(&old).filter(|it| !read.contains(it) && !agent.is_user());
             inputs.extend(unread.map(|&slot| Basis {
                 slot,
                 revision: Revision::UNSET,
                 digest: Digest::UNSET,
+                assumed: false,
+                partial: partial.contains(&slot),
             }));
-        }
+            inputs
+        };
+        let inputs = follow(&fact.inputs, &fact.agent);
+        let supports = self.world.positions(id).flat_map(|position| &position.supports);
+        let followed: Vec<_> = supports.map(|it| follow(&it.inputs, &it.author.agent)).collect();
+        let supports = self.world.positions_mut(id).flat_map(|position| &mut position.supports);
+        supports.zip(followed).for_each(|(support, inputs)| support.inputs = inputs);
         self.world.rest_on(id, inputs);
+        self.check_ground(id);
         self.touch(id);
     }
 

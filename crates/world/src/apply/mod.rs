@@ -1,4 +1,7 @@
 //! Applies an event to the state. The same code serves live commits and replay.
+//!
+//! What an event of a released format does here, and whom it tells, must never change. A new rule
+//! acts on a field that older events lack, or asks which format the world has reached.
 
 mod claim;
 mod dispute;
@@ -7,7 +10,10 @@ mod map;
 mod news;
 mod readiness;
 mod redo;
+mod rival;
+mod run;
 mod staleness;
+mod support;
 mod written;
 
 use std::collections::BTreeSet;
@@ -50,6 +56,8 @@ struct Pass<'a> {
     /// Slots whose readiness must be worked out again.
     unassessed: BTreeSet<Rank>,
     answers: Vec<redo::Answered>,
+    /// The event's changes are a run's or the rules' own, so they continue the chain that led there.
+    continues: bool,
 }
 
 pub(crate) fn damaged(detail: impl std::fmt::Display) -> Problem {
@@ -77,9 +85,12 @@ impl World {
             doubted: BTreeSet::new(),
             unassessed: BTreeSet::new(),
             answers: Vec::new(),
+            continues: false,
         };
         match &event.body {
-            Body::Created { .. } => pass.created()?,
+            Body::Created { format, .. } => pass.created(*format)?,
+            Body::Upgraded { format } => pass.upgraded(*format)?,
+            Body::Rested { node, inputs, .. } => pass.rested(node, inputs)?,
             Body::MapChanged { map, voided } => pass.map_changed(map, voided)?,
             Body::Registered { agent, watches, produces, resend } => {
                 pass.registered(agent, watches, produces, *resend)?;
@@ -87,16 +98,23 @@ impl World {
             Body::Written(written) => pass.written(written)?,
             Body::Judged(verdict) => pass.judged(verdict)?,
             Body::RedoRequested { nodes } => pass.redo_requested(nodes)?,
-            Body::RedoFailed { agent, node, reason } => pass.redo_failed(agent, node, reason)?,
+            Body::RedoFailed { agent, node, reason, inputs } => {
+                pass.redo_failed(agent, node, reason, inputs)?
+            }
             Body::ChainStopped { node, .. } => pass.chain_stopped(node)?,
             Body::Resumed { agent, node } => pass.resumed(agent, node)?,
             Body::Claimed { claim } => pass.claimed(claim)?,
-            Body::Released { token, expired } => pass.released(*token, *expired)?,
+            Body::Released { token, expired, again } => pass.released(*token, *expired, *again)?,
         }
         pass.spread_changes();
-        pass.refresh_staleness();
-        pass.refresh_readiness();
-        Ok(pass.trace)
+        // A member that turns out to be due makes its family stale, which takes another round.
+        loop {
+            pass.refresh_staleness();
+            pass.refresh_readiness();
+            if pass.doubted.is_empty() {
+                return Ok(pass.trace);
+            }
+        }
     }
 }
 
@@ -118,5 +136,6 @@ impl Pass<'_> {
     fn touch(&mut self, id: SlotId) {
         self.trace.touched.insert(id);
         self.reassess(id);
+        std::mem::take(&mut self.world[id].awaited_by).into_iter().for_each(|it| self.reassess(it));
     }
 }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use mwa_protocol::Digest;
+
 use super::Pass;
-use crate::state::{Cycle, Cycles, RedoState, SlotId, World};
+use crate::state::{Comeback, Cycle, Cycles, RedoState, SlotId, World};
 
 impl Pass<'_> {
     /// Works through the slots in dependency order, so that few are assessed twice.
@@ -11,26 +13,31 @@ impl Pass<'_> {
         let mut cycles = Cycles::default();
         self.hold_fruitless_answers(&mut cycles);
         while let Some((_, id)) = self.unassessed.pop_first() {
-            let (expected, blocking) = match &self.world[id].family {
-                Some(family) => (family.expected > 0, family.blocking > 0),
+            let flags = match &self.world[id].family {
+                Some(family) => Flags {
+                    expected: family.expected > 0,
+                    blocking: family.blocking > 0,
+                    stuck: !family.stuck.is_empty(),
+                },
                 None => self.assess(id, &mut cycles),
             };
-            self.set_flags(id, expected, blocking);
+            self.set_flags(id, flags);
+            self.review(id, &mut cycles);
         }
     }
 
-    /// Files a node in the world's sets, and says whether it is expected and whether it blocks.
-    fn assess(&mut self, id: SlotId, cycles: &mut Cycles) -> (bool, bool) {
+    /// Files a node in the world's sets.
+    fn assess(&mut self, id: SlotId, cycles: &mut Cycles) -> Flags {
         let cycle = cycles.of(self.world, id);
         let cycle = cycle.as_deref();
         let wanted = self.world.wants_work(id, cycle);
         let produced = self.world.has_producer(id);
         let out_of_laps = wanted && self.world.is_out_of_laps(id, cycles);
         let slot = &self.world[id];
-        let lapsed = match slot.redo {
+        let lapsed = match &slot.redo {
             RedoState::Idle => false,
             RedoState::Outstanding { .. } => !wanted || !(produced || slot.claim.is_some()),
-            RedoState::Held { .. } => !wanted,
+            RedoState::Held { inputs, .. } => !wanted || self.world.any_changed(inputs),
             RedoState::Stopped => !out_of_laps,
         };
         if lapsed {
@@ -42,8 +49,11 @@ impl Pass<'_> {
         let world = &*self.world;
         let slot = &world[id];
         let given_up = out_of_laps || matches!(slot.redo, RedoState::Held { .. });
-        let expected =
-            produced && !given_up && !slot.is_set() && (wanted || world.is_coming(id, cycle));
+        let is_owed = match world.has_runs() {
+            true => produced || given_up || slot.is_outstanding() || world.is_approval(id),
+            false => produced && !given_up,
+        };
+        let expected = is_owed && !slot.is_set() && (wanted || world.is_coming(id, cycle));
         let judged = slot
             .conflicts()
             .any(|id| world.disputes.get(&id).is_some_and(|dispute| dispute.is_open()));
@@ -57,40 +67,111 @@ impl Pass<'_> {
             || slot.dispute.is_some()
             || slot.claim.is_some()
             || expected
+            || (wanted && is_owed)
             || (wanted && produced);
-        let blocking = slot.is_stale() || judged || expected;
+        let blocking = slot.is_stale()
+            || judged
+            || expected
+            || world.has_runs() && (wanted && is_owed || world.is_unresolved(id, cycle));
+        let stuck = world.has_runs()
+            && blocking
+            && (given_up && slot.dispute.is_none() || world.waits_for_a_failure(id, cycle));
 
         let rank = world.rank(id);
         self.trace.work |= ready;
         file(&mut self.world.ready, rank, ready);
         file(&mut self.world.due, rank, due);
         file(&mut self.world.unsettled, rank, unsettled);
-        (expected, blocking)
+        Flags { expected, blocking, stuck }
     }
 
-    fn set_flags(&mut self, id: SlotId, expected: bool, blocking: bool) {
+    fn set_flags(&mut self, id: SlotId, flags: Flags) {
         let slot = &mut self.world[id];
-        let (was_expected, was_blocking) = (slot.expected, slot.blocking);
-        if (was_expected, was_blocking) == (expected, blocking) {
+        let before = Flags { expected: slot.expected, blocking: slot.blocking, stuck: slot.stuck };
+        (slot.expected, slot.blocking, slot.stuck) = (flags.expected, flags.blocking, flags.stuck);
+        if let Some(whole) = slot.member_of {
+            self.count_member(whole, id, before, flags);
+        }
+        if before != flags {
+            let world = &*self.world;
+            self.unassessed.extend(world[id].successors().map(|next| world.rank(next)));
+        }
+    }
+
+    fn count_member(&mut self, whole: SlotId, id: SlotId, before: Flags, after: Flags) {
+        let (has_runs, revision) = (self.world.has_runs(), self.world.revision);
+        let (name, digest) = (self.world[id].name.clone(), self.world[id].digest());
+        let Some(family) = &mut self.world[whole].family else { return };
+        family.expected =
+            family.expected + usize::from(after.expected) - usize::from(before.expected);
+        family.blocking =
+            family.blocking + usize::from(after.blocking) - usize::from(before.blocking);
+        if !has_runs {
             return;
         }
-        (slot.expected, slot.blocking) = (expected, blocking);
-        if let Some(whole) = slot.member_of
-            && let Some(family) = &mut self.world[whole].family
-        {
-            family.expected = family.expected + usize::from(expected) - usize::from(was_expected);
-            family.blocking = family.blocking + usize::from(blocking) - usize::from(was_blocking);
+        let has_new_gaps = file(&mut family.gaps, id, after.expected);
+        let left_out = after.stuck.then_some(digest);
+        let was_left_out = match left_out {
+            Some(digest) => family.stuck.insert(id, digest),
+            None => family.stuck.remove(&id),
+        };
+        if left_out != was_left_out {
+            let missing = Digest::of(b"missing");
+            for digest in left_out.into_iter().chain(was_left_out).flat_map(|it| [it, missing]) {
+                family.partial_digest = family.partial_digest.toggle_member(name.as_str(), digest);
+            }
+            family.revision = revision;
+            self.touch(whole);
         }
-        let world = &*self.world;
-        self.unassessed.extend(world[id].successors().map(|next| world.rank(next)));
+        self.doubted.extend(has_new_gaps.then_some(whole));
+
+        // To these it matters which members block, and not only whether any does.
+        let children = self.world[whole].children.iter().copied();
+        for child in children.filter(|&it| self.world.takes_partly(it, whole)).collect::<Vec<_>>() {
+            if left_out != was_left_out {
+                self.disturb(child);
+            }
+            if left_out != was_left_out || before != after {
+                self.doubted.insert(child);
+                self.reassess(child);
+            }
+        }
+    }
+
+    /// Notes whether the rules owe the node a step, and what could make them.
+    fn review(&mut self, id: SlotId, cycles: &mut Cycles) {
+        if !self.world.has_runs() || self.world[id].family.is_some() {
+            return;
+        }
+        let slot = &mut self.world[id];
+        if slot.is_set() && !slot.is_stale() {
+            let waiting =
+                slot.beaten.iter_mut().filter(|it| it.comeback == Comeback::IfWinnerFalls);
+            waiting.for_each(|beaten| beaten.comeback = Comeback::IfWinnerIsStale);
+        }
+        let is_owed = self.world.next_step(id, cycles.of(self.world, id).as_deref()).is_some();
+        let rank = self.world.rank(id);
+        file(&mut self.world.review, rank, is_owed);
+        for input in self.world.awaited_inputs(id) {
+            self.world[input].awaited_by.insert(id);
+        }
     }
 }
 
-fn file<T: Ord>(set: &mut BTreeSet<T>, item: T, belongs: bool) {
+/// How a slot bears on those below it. See [`Slot`](crate::state::Slot).
+#[derive(Clone, Copy, PartialEq)]
+struct Flags {
+    expected: bool,
+    blocking: bool,
+    stuck: bool,
+}
+
+/// Says whether the set has changed.
+fn file<T: Ord>(set: &mut BTreeSet<T>, item: T, belongs: bool) -> bool {
     match belongs {
         true => set.insert(item),
         false => set.remove(&item),
-    };
+    }
 }
 
 fn is_outside(cycle: Option<&Cycle>, id: SlotId) -> bool {
@@ -98,11 +179,12 @@ fn is_outside(cycle: Option<&Cycle>, id: SlotId) -> bool {
 }
 
 impl World {
-    /// Whether a node has a changed input, or is unset with its parents set.
+    /// Whether a node has a changed input or an unfinished run, or is unset with its parents set.
     pub fn wants_work(&self, id: SlotId, cycle: Option<&Cycle>) -> bool {
         let slot = &self[id];
         if slot.is_set() || slot.declaration.is_none() {
-            return slot.has_changed_input();
+            return (slot.has_changed_input() || slot.runs.unfinished.is_some())
+                && !self.is_a_persons(id);
         }
         let is_set = |parent: SlotId| self[parent].is_set();
         let can_start = cycle.is_none_or(|cycle| !cycle.has_outside_parent)
@@ -136,6 +218,42 @@ impl World {
 
     /// A parent or input outside its own cycle that has to be done first.
     pub fn blocker(&self, id: SlotId, cycle: Option<&Cycle>) -> Option<SlotId> {
-        self[id].sources().find(|&source| self[source].blocking && is_outside(cycle, source))
+        self.blockers(id, cycle).next()
+    }
+
+    fn blockers(&self, id: SlotId, cycle: Option<&Cycle>) -> impl Iterator<Item = SlotId> {
+        let blocks = move |source: SlotId| match &self[source].family {
+            Some(family)
+                if self.takes_partly(id, source) && (self[id].is_set() || family.set > 0) =>
+            {
+                family.blocking > family.stuck.len()
+            }
+            _ => self[source].blocking,
+        };
+        self[id].sources().filter(move |&source| blocks(source) && is_outside(cycle, source))
+    }
+
+    /// Whether a node has no value to go on with: a person has yet to choose one, or it is to rest
+    /// on the answer of the run that wrote it.
+    fn is_unresolved(&self, id: SlotId, cycle: Option<&Cycle>) -> bool {
+        let slot = &self[id];
+        let is_awaited = |owner: SlotId| {
+            self[owner].runs.unfinished.is_some()
+                && self[owner].blocking
+                && is_outside(cycle, owner)
+                && slot.parents.iter().any(|&parent| self.covers(parent, owner))
+        };
+        slot.position().map_or(slot.dispute.is_some(), |fact| fact.owners().any(is_awaited))
+    }
+
+    fn waits_for_a_failure(&self, id: SlotId, cycle: Option<&Cycle>) -> bool {
+        let slot = &self[id];
+        let has_failed = |source: SlotId| self[source].stuck && is_outside(cycle, source);
+        let can_come = |source: SlotId| {
+            self.takes_partly(id, source) && (slot.is_set() || self[source].is_set())
+        };
+        let mut owners = slot.position().into_iter().flat_map(|fact| fact.owners());
+        self.blockers(id, cycle).any(|source| has_failed(source) && !can_come(source))
+            || slot.is_stale() && owners.any(has_failed)
     }
 }

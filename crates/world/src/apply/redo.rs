@@ -3,11 +3,11 @@
 use mwa_map::DeclarationId;
 use mwa_protocol::{
     AgentName, News, NodeName, Problem, Rule,
-    event::{Episode, Outcome},
+    event::{Episode, Input, Outcome, Role},
 };
 
 use super::Pass;
-use crate::state::{Cycles, RedoState, SlotId, World};
+use crate::state::{Basis, Cycles, RedoState, SlotId, World};
 
 /// A `redo` that this event answers.
 pub(super) struct Answered {
@@ -15,12 +15,13 @@ pub(super) struct Answered {
     agent: AgentName,
     /// What to report if the node still wants work afterwards.
     reason: String,
+    inputs: Vec<Basis>,
 }
 
 impl Pass<'_> {
     pub(super) fn set_redo(&mut self, id: SlotId, state: RedoState) {
         match state {
-            RedoState::Held { .. } => self.world.held.insert(id),
+            RedoState::Held { .. } | RedoState::Stopped => self.world.held.insert(id),
             _ => self.world.held.remove(&id),
         };
         self.world[id].redo = state;
@@ -45,9 +46,12 @@ impl Pass<'_> {
         agent: &AgentName,
         node: &NodeName,
         reason: &str,
+        inputs: &[Input],
     ) -> Result<(), Problem> {
         let id = self.slot(node)?;
-        self.answer(id, agent, reason.to_owned());
+        let inputs = self.bases(id, inputs)?;
+        self.end_runs(id);
+        self.answer(id, agent, Some((reason.to_owned(), inputs)));
         Ok(())
     }
 
@@ -72,11 +76,13 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Any episode by a producer answers its `redo`, unless it was turned away by a claim or is
-    /// about the past.
+    /// Any episode by a producer answers its `redo`, unless it was turned away by a claim, is about
+    /// the past, or says that it is something else.
     pub(super) fn take_as_answer(&mut self, id: SlotId, agent: &AgentName, episode: &Episode) {
         let resolution = episode.resolution.as_deref();
         if !self.world.may_answer(agent, id)
+            || episode.follows
+            || episode.run.as_ref().is_some_and(|run| run.role != Role::Answer)
             || resolution.is_some_and(|resolution| resolution.rule_applied == Rule::Claim)
         {
             return;
@@ -89,14 +95,25 @@ impl Pass<'_> {
             (Outcome::Contested { .. }, _) => "its answer did not win its conflict".to_owned(),
             _ => "its answer left the node unset, or did not rest on the changed inputs".to_owned(),
         };
-        self.answer(id, agent, reason);
+        self.end_runs(id);
+        // An input that changed during the run is no fault of the producer's.
+        let is_overtaken = self.world.has_runs()
+            && episode.inputs.iter().any(|it| it.outdated.is_some() && !it.assumed);
+        self.answer(id, agent, (!is_overtaken).then(|| (reason, Vec::new())));
     }
 
-    pub(super) fn answer(&mut self, id: SlotId, agent: &AgentName, reason: String) {
+    /// `failure` counts if the node still wants work afterwards: why, and what the run had read.
+    pub(super) fn answer(
+        &mut self,
+        id: SlotId,
+        agent: &AgentName,
+        failure: Option<(String, Vec<Basis>)>,
+    ) {
+        self.world[id].runs.lapses = 0;
         if let RedoState::Outstanding { superseded } = self.world[id].redo {
             self.set_redo(id, RedoState::Idle);
-            if !superseded {
-                self.answers.push(Answered { slot: id, agent: agent.clone(), reason });
+            if let Some((reason, inputs)) = failure.filter(|_| !superseded) {
+                self.answers.push(Answered { slot: id, agent: agent.clone(), reason, inputs });
             }
         }
         let claim = self.world.claim_on(&self.world[id]).filter(|claim| claim.work);
@@ -107,9 +124,9 @@ impl Pass<'_> {
 
     /// The same question would get the same answer, so it is not asked again.
     pub(super) fn hold_fruitless_answers(&mut self, cycles: &mut Cycles) {
-        for Answered { slot, agent, reason } in std::mem::take(&mut self.answers) {
+        for Answered { slot, agent, reason, inputs } in std::mem::take(&mut self.answers) {
             if self.world.wants_work(slot, cycles.of(self.world, slot).as_deref()) {
-                self.set_redo(slot, RedoState::Held { agent, reason });
+                self.set_redo(slot, RedoState::Held { agent, reason, inputs });
             }
         }
     }
@@ -122,7 +139,8 @@ impl Pass<'_> {
         for id in changed {
             let slot = &self.world[id];
             self.doubted.extend(&slot.dependants);
-            let mut disturbed: Vec<_> = slot.successors().chain([id]).collect();
+            let followers = slot.children.iter().copied().chain(slot.resting_on_it());
+            let mut disturbed: Vec<_> = followers.chain([id]).collect();
             if slot.family.is_none() {
                 let held = self.world.held.iter().copied();
                 let constrained =

@@ -19,9 +19,7 @@ impl Pass<'_> {
         let mut marked = VecDeque::new();
         let mut clearing = Vec::new();
         for id in std::mem::take(&mut self.doubted) {
-            let changed =
-                self.world[id].inputs().iter().find(|basis| self.world.has_changed(basis));
-            match changed.map(|basis| Staleness { through: basis.slot, changed: true }) {
+            match self.changed_input(id).map(|through| Staleness { through, changed: true }) {
                 Some(staleness) => {
                     if !self.world[id].is_stale() {
                         marked.push_back(id);
@@ -51,7 +49,9 @@ impl Pass<'_> {
 
         while let Some(through) = marked.pop_front() {
             for id in self.world[through].resting_on_it().collect::<Vec<_>>() {
-                if !self.world[id].is_stale() {
+                if !self.world[id].is_stale()
+                    && self.world[through].is_stale_as(self.world.takes_partly(id, through))
+                {
                     self.mark(id, Some(Staleness { through, changed: false }), &mut before);
                     marked.push_back(id);
                 }
@@ -61,6 +61,23 @@ impl Pass<'_> {
             if self.world[id].stale != staleness {
                 self.touch(id);
             }
+            // A `partial` node can turn stale or fresh while its family stays stale.
+            if let Some(whole) = self.world[id].member_of
+                && self.world[id].is_stale() != staleness.is_some()
+            {
+                let children = self.world[whole].children.iter().copied();
+                self.doubted
+                    .extend(children.filter(|&child| self.world.takes_partly(child, whole)));
+            }
+        }
+    }
+
+    /// For a whole family, a member that is due.
+    fn changed_input(&self, id: SlotId) -> Option<SlotId> {
+        let slot = &self.world[id];
+        match &slot.family {
+            Some(family) => family.gaps.last().copied(),
+            None => slot.inputs().iter().find(|it| self.world.has_changed(it)).map(|it| it.slot),
         }
     }
 
@@ -72,8 +89,8 @@ impl Pass<'_> {
             None => slot
                 .inputs()
                 .iter()
-                .map(|basis| basis.slot)
-                .rfind(|&input| self.world[input].is_stale()),
+                .rfind(|basis| self.world[basis.slot].is_stale_as(basis.partial))
+                .map(|basis| basis.slot),
         }
     }
 

@@ -1,8 +1,8 @@
 //! Applies the episodes of a write, a retraction or a transaction.
 
 use mwa_protocol::{
-    AgentName, Problem, Rule, Value,
-    event::{Action, Episode, Outcome, Written},
+    AgentName, Problem, Rule,
+    event::{Action, Episode, Outcome, Role, Written},
     limits,
 };
 
@@ -11,79 +11,87 @@ use crate::state::{Bar, Position, SlotId, Standing};
 
 impl Pass<'_> {
     pub(super) fn written(&mut self, written: &Written) -> Result<(), Problem> {
+        let agent = &written.agent;
         let mut slots = Vec::with_capacity(written.episodes.len());
         for episode in &written.episodes {
             let id = self.slot(&episode.node)?;
-            self.take_as_answer(id, &written.agent, episode);
-            slots.push(id);
+            self.take_as_answer(id, agent, episode);
+            slots.push((id, self.world[id].digest()));
+            if !episode.follows {
+                self.world.last_write = self.world.revision;
+            }
         }
         let steps = || slots.iter().copied().zip(&written.episodes);
+
         let voided = self.close_voided(&written.effects.voided)?;
-        for (id, episode) in steps() {
+        for ((id, _), episode) in steps() {
+            self.continues = episode.follows;
+            if let Some(run) = &episode.run {
+                self.join_chain(id, run)?;
+            }
             match &episode.outcome {
                 Outcome::Applied { .. } => self.applied(id, written, episode),
-                Outcome::Agreed { .. } => self.agreed(id, &written.agent, episode),
-                Outcome::Contested { .. } => self.contested(id, &written.agent, episode)?,
+                Outcome::Agreed { .. } => self.agreed(id, agent, episode),
+                Outcome::Contested { .. } => self.contested(id, agent, episode)?,
                 Outcome::Backdated { .. } | Outcome::Rejected { .. } => {}
             }
         }
-        self.retract_clashes(&written.agent, &written.effects)?;
-        self.tell_voided(voided, Some(&written.agent));
+        self.retract_clashes(agent, &written.effects)?;
+        self.tell_voided(voided, written.episodes.iter().any(|it| !it.follows).then_some(agent));
+
         // Last, so that a step rests on what the whole event leaves standing.
-        for (id, episode) in steps() {
-            let rests = match episode.outcome {
-                Outcome::Applied { .. } => episode.action == Action::Write,
-                Outcome::Agreed { refreshes, .. } => refreshes,
-                _ => false,
-            };
-            if rests {
-                let inputs = self.bases(&episode.inputs)?;
-                self.rest_on(id, inputs);
+        for ((id, before), episode) in steps() {
+            let stands =
+                matches!(episode.outcome, Outcome::Applied { .. } | Outcome::Agreed { .. });
+            if stands && episode.action == Action::Write {
+                self.supported(id, agent, episode)?;
             }
-            if !matches!(episode.outcome, Outcome::Backdated { .. } | Outcome::Rejected { .. }) {
-                self.world.learn_from(id);
+            self.note_in_run(id, before, agent, episode)?;
+            if matches!(episode.outcome, Outcome::Backdated { .. } | Outcome::Rejected { .. }) {
+                continue;
             }
+            match &episode.run {
+                Some(run) if run.role == Role::Answer => {
+                    self.finish_run(id, agent, episode, run.token);
+                }
+                None if episode.follows && episode.action == Action::Retraction => self.disown(id),
+                // Somebody has stepped in for a run that failed.
+                None if agent.is_user() && self.world[id].runs.unfinished.take().is_some() => {
+                    self.end_runs(id);
+                }
+                _ => {}
+            }
+            self.world.learn_from(id);
         }
         Ok(())
     }
 
-    pub(super) fn position(&self, agent: &AgentName, episode: &Episode, value: &Value) -> Position {
-        Position {
-            revision: self.world.revision,
-            agent: agent.clone(),
-            value: value.clone(),
-            reason: episode.reason.clone(),
-            confidence: episode.confidence,
-            backers: [(agent.clone(), episode.confidence)].into(),
-            inputs: Vec::new(),
-        }
-    }
-
     fn applied(&mut self, id: SlotId, written: &Written, episode: &Episode) {
         let agent = &written.agent;
+        let author = self.support_of(agent, episode).author;
         let rule = episode.resolution.as_ref().map(|resolution| resolution.rule_applied);
-        let mut position = (episode.action == Action::Write)
-            .then(|| self.position(agent, episode, episode.asserted()));
-        if let Some(position) = &mut position {
-            if let (Some(Rule::Merge), Some(old)) = (rule, self.world[id].position()) {
-                position.pool(&old.backers);
-            }
-            if written.overturns.is_some() {
-                self.revive_support(id, position);
-            }
-            self.lift_bars(id, agent);
-        }
+        let is_edit = episode.removed.is_some();
+        let edits = self.world[id].fact.as_ref().map_or(0, |old| old.edits + 1);
+        let position =
+            (episode.action == Action::Write).then(|| self.successor(id, written, episode));
         let change = self.change(agent, episode.reason.clone(), episode.valid_from);
         let fallen = self.replace(id, position, change);
         if written.overturns.is_none() {
-            self.forget_dispute(id);
+            self.forget_rivals(id, episode.keeps);
+        }
+        if let Some(fact) = self.world[id].fact.as_mut().filter(|_| is_edit) {
+            fact.edits = if episode.whole_value().is_some() { 0 } else { edits };
+            fact.has_unbacked_items = fallen.as_ref().is_some_and(|old| old.has_unbacked_items);
         }
 
         let mut bereft = fallen.map(|Standing { position, .. }| position);
-        if let Some(fallen) = &mut bereft {
-            fallen.backers.remove(agent);
+        if let Some(fallen) = bereft.as_mut().filter(|_| !episode.follows) {
+            fallen.withdraw(|support| support.author.is(&author));
             if episode.action == Action::Retraction {
                 self.bar(id, agent, episode, fallen);
+            } else if author.owner.is_some() && !is_edit {
+                self.move_support(id, &author, episode.value.digest());
+                self.remember_displaced(id, fallen.clone());
             }
         }
         if let Some(resolution) = &episode.resolution
@@ -93,22 +101,47 @@ impl Pass<'_> {
             let defeat = Defeat::new(written.overturns, id, resolution, &written.effects);
             self.tell_losers(id, &fallen, &defeat);
             if let Some(conflict) = written.overturns {
-                self.remember_beaten(id, fallen, conflict, &resolution.reason);
+                self.remember_beaten(id, fallen, id, conflict, resolution);
             }
         }
-        // A merged fact keeps its supporters, so they have lost nothing.
-        let bereft = bereft.filter(|_| rule != Some(Rule::Merge));
-        self.tell_watchers(id, |watcher| watcher == agent, bereft.as_ref());
+        // The supporters of a list that only grew have lost nothing.
+        let has_grown = match &episode.removed {
+            Some(removed) => removed.items().is_empty(),
+            None => rule == Some(Rule::Merge),
+        };
+        let bereft = bereft.filter(|_| !has_grown);
+        self.tell_watchers(id, |watcher| watcher == agent && !episode.follows, bereft.as_ref());
+    }
+
+    /// The fact that an applied write asserts, with the supports that it takes over.
+    fn successor(&mut self, id: SlotId, written: &Written, episode: &Episode) -> Position {
+        let value = episode.asserted(self.world[id].value());
+        let mut position = self.position(&written.agent, episode, value);
+        let is_merged =
+            episode.resolution.as_ref().is_some_and(|it| it.rule_applied == Rule::Merge);
+        if let Some(old) = &mut self.world[id].fact
+            && (is_merged || episode.removed.is_some())
+        {
+            let old = &mut old.position;
+            if episode.removed.is_some() {
+                old.itemise();
+            }
+            (position.supports, position.backers) = (old.supports.clone(), old.backers.clone());
+            position.confidence = old.backers.values().copied().fold(position.confidence, Ord::max);
+        }
+        if written.overturns.is_some() || self.world.has_runs() {
+            self.revive_support(id, &mut position, written.overturns.is_some());
+        }
+        self.lift_bars(id, &written.agent);
+        position
     }
 
     fn agreed(&mut self, id: SlotId, agent: &AgentName, episode: &Episode) {
-        let Some(fact) = self.world[id].fact.as_mut().filter(|_| episode.action == Action::Write)
-        else {
+        if self.world[id].fact.is_none() || episode.action != Action::Write {
             return;
-        };
-        fact.position.back(agent, episode.confidence);
-        let value = fact.position.value.digest();
-        self.move_support(id, agent, value);
+        }
+        let author = self.support_of(agent, episode).author;
+        self.move_support(id, &author, self.world[id].digest());
         self.lift_bars(id, agent);
         self.trace.windows.insert(id);
     }

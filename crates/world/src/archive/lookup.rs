@@ -1,8 +1,8 @@
 //! Finds rows. Each lookup costs the same however long the history is.
 
 use mwa_protocol::{
-    AgentName, Conflict, Digest, NodeName, Notice, Problem, Revision, Time,
-    event::{Action, Body, Event, Outcome},
+    AgentName, Conflict, Digest, NodeName, Notice, Problem, Revision, Time, Value,
+    event::{Action, Body, Episode, Event, Outcome, edited},
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -79,9 +79,30 @@ impl<S: Store> Archive<S> {
         match written.map(|recorded| recorded.episode) {
             Some(episode) => match episode.outcome {
                 Outcome::Agreed { fact, .. } => self.fact_read(node, fact),
-                _ => Ok(Some((revision, episode.asserted().digest()))),
+                _ => Ok(Some((revision, self.asserted(episode)?.digest()))),
             },
             None => Ok(None),
+        }
+    }
+
+    /// The value that the episode at a revision asserted or proposed.
+    pub fn value(&self, node: &NodeName, revision: Revision) -> Result<Value, Problem> {
+        self.asserted(self.episode(node, revision)?.ok_or_else(unreadable)?.episode)
+    }
+
+    /// An edited list is put together from the last whole one before it.
+    pub fn asserted(&self, mut episode: Episode) -> Result<Value, Problem> {
+        let mut edits = Vec::new();
+        loop {
+            match (episode.whole_value(), &episode.outcome) {
+                (Some(value), _) if edits.is_empty() => return Ok(value.clone()),
+                (Some(list), _) => return Ok(edited(list, edits.iter().rev())),
+                (None, &Outcome::Applied { replaces, .. }) => {
+                    let earlier = self.episode(&episode.node, replaces)?.ok_or_else(unreadable)?;
+                    edits.push(std::mem::replace(&mut episode, earlier.episode));
+                }
+                (None, _) => return Err(unreadable()),
+            }
         }
     }
 
@@ -103,8 +124,14 @@ impl<S: Store> Archive<S> {
         found.map_or_else(|| Ok(Version::default()), |(_, entry)| unpack(&entry))
     }
 
-    pub fn family_digest(&self, family: &NodeName, at: Revision) -> Result<Digest, Problem> {
-        Ok(self.version(family, at)?.digest.unwrap_or_default())
+    pub fn family_digest(
+        &self,
+        family: &NodeName,
+        at: Revision,
+        partial: bool,
+    ) -> Result<Digest, Problem> {
+        let version = self.version(family, at)?;
+        Ok(if partial { version.partial_digest } else { version.digest }.unwrap_or_default())
     }
 
     pub fn map_revision(&self, at: Revision) -> Result<Option<Revision>, Problem> {

@@ -16,6 +16,21 @@ use crate::{
     state::{SlotId, World},
 };
 
+/// A past list is put together from at most this many edits.
+const MOST_EDITS: u32 = 32;
+
+/// Now and then an edit is indexed with the list that it led to.
+fn with_whole_list(world: &World, episode: &Episode) -> Option<Episode> {
+    let (None, Outcome::Applied { replaces, .. }) = (episode.whole_value(), &episode.outcome)
+    else {
+        return None;
+    };
+    let fact =
+        world.standing(episode.node.as_str()).filter(|it| it.edits.is_multiple_of(MOST_EDITS))?;
+    let merged = Some(fact.position.value.clone());
+    Some(Episode { outcome: Outcome::Applied { replaces: *replaces, merged }, ..episode.clone() })
+}
+
 impl<S: Store> Archive<S> {
     /// `json` is the event as it is logged.
     pub fn record(
@@ -98,9 +113,13 @@ impl<S: Store> Archive<S> {
             self.record_conflict(Conflict { overturned: Some(revision), ..conflict });
         }
         for episode in &written.episodes {
-            let entry = match written.episodes.len() {
-                1 => Vec::new(),
-                _ => to_json(&Recorded { agent: written.agent.clone(), time, episode }),
+            let recorded = |episode: &Episode| {
+                to_json(&Recorded { agent: written.agent.clone(), time, episode })
+            };
+            let entry = match with_whole_list(world, episode) {
+                Some(episode) => recorded(&episode),
+                None if written.episodes.len() == 1 => Vec::new(),
+                None => recorded(episode),
             };
             let series = Series::Episodes(&episode.node);
             self.tails.append(series, Place::revision(revision), &entry);
@@ -140,6 +159,10 @@ impl<S: Store> Archive<S> {
             saw: None,
             inputs: Vec::new(),
             valid_from: None,
+            removed: None,
+            run: None,
+            follows: false,
+            keeps: Default::default(),
             outcome: Outcome::Applied { replaces: Revision::UNSET, merged: None },
             resolution: None,
         };

@@ -1,11 +1,15 @@
 //! What the rows of the index hold.
 
+use itertools::Itertools;
 use mwa_protocol::{
     AgentName, BasedOn, Confidence, Digest, NodeName, Revision, Status, Time, event::Episode,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Backers, Basis, SlotId, World};
+use crate::{
+    budget::Budget,
+    state::{Backers, Basis, SlotId, World},
+};
 
 /// A fact lists this many of its supporters.
 const LISTED_SUPPORTERS: usize = mwa_protocol::limits::LISTED;
@@ -33,6 +37,8 @@ pub(crate) struct Version {
     pub stale: Option<(NodeName, bool)>,
     /// For a whole family.
     pub digest: Option<Digest>,
+    /// As a `partial` node sees it.
+    pub partial_digest: Option<Digest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,6 +47,9 @@ pub(crate) struct FactVersion {
     pub confidence: Confidence,
     pub supporters: Vec<AgentName>,
     pub inputs: Vec<(NodeName, Revision)>,
+    pub assumed: Vec<NodeName>,
+    pub missing: Vec<NodeName>,
+    pub belongs_to: Vec<NodeName>,
     pub contested: bool,
     pub valid_from: Time,
 }
@@ -69,6 +78,20 @@ impl World {
         inputs.iter().map(|basis| (self[basis.slot].name.clone(), basis.revision))
     }
 
+    fn names_of(&self, ids: impl Iterator<Item = SlotId>) -> Vec<NodeName> {
+        ids.map(|id| self[id].name.clone()).sorted().dedup().collect()
+    }
+
+    /// The members that these inputs leave out, as far as they are still the ones that have failed.
+    pub fn missing(&self, inputs: &[Basis]) -> Vec<NodeName> {
+        let partial = inputs.iter().filter(|basis| basis.partial && !self.has_changed(basis));
+        let families = partial.filter_map(|basis| self[basis.slot].family.as_ref());
+        let mut names = self.names_of(families.flat_map(|family| family.stuck.keys().copied()));
+        let mut budget = Budget::for_names();
+        names.retain(|name| budget.admits_name(name));
+        names
+    }
+
     pub fn version(&self, id: SlotId) -> Version {
         let slot = &self[id];
         Version {
@@ -77,6 +100,10 @@ impl World {
                 confidence: fact.position.confidence,
                 supporters: supporters(&fact.position.backers),
                 inputs: self.named(&fact.position.inputs).collect(),
+                assumed: self
+                    .names_of(slot.inputs().iter().filter(|it| it.assumed).map(|it| it.slot)),
+                missing: self.missing(slot.inputs()),
+                belongs_to: self.names_of(fact.position.owners().take(LISTED_SUPPORTERS)),
                 contested: slot.is_contested(),
                 valid_from: fact.valid_from,
             }),
@@ -84,6 +111,7 @@ impl World {
                 .stale
                 .map(|staleness| (self[staleness.through].name.clone(), staleness.changed)),
             digest: slot.family.as_ref().map(|family| family.digest),
+            partial_digest: slot.family.as_ref().map(|family| family.partial_digest),
         }
     }
 }

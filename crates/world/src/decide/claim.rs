@@ -71,7 +71,9 @@ impl<S: Store> Rules<'_, S> {
     pub fn release(&self, Release { agent, token }: &Release) -> Result<Option<Body>, Problem> {
         match self.world.claims.get(token) {
             Some(claim) if claim.agent != *agent && !agent.is_user() => Err(lost(agent, *token)),
-            claim => Ok(claim.map(|_| Body::Released { token: *token, expired: false })),
+            claim => {
+                Ok(claim.map(|_| Body::Released { token: *token, expired: false, again: false }))
+            }
         }
     }
 
@@ -128,12 +130,20 @@ impl<S: Store> Rules<'_, S> {
         let Some(selection) = selection else {
             return world.ready.iter().map(|&(_, id)| id).find(|&id| is_free(id));
         };
+        let own = world.agents.get(agent).map(|agent| &agent.produces);
         let selected = selection.iter().filter_map(|node| world.id(node.as_str()));
         let firsts = selected.filter_map(|id| {
             let (index, _) = world.rank(id);
             let (from, to) =
                 if world[id].family.is_some() { (SlotId(0), SlotId(usize::MAX)) } else { (id, id) };
-            world.ready.range((index, from)..=(index, to)).copied().find(|&(_, id)| is_free(id))
+            // A member that the agent produces by name is not for the producer of its family.
+            let is_named = |member: SlotId| {
+                member != id
+                    && !selection.contains(&world[member].name)
+                    && own.is_some_and(|own| own.contains(&world[member].name))
+            };
+            let mut ready = world.ready.range((index, from)..=(index, to)).copied();
+            ready.find(|&(_, id)| is_free(id) && !is_named(id))
         });
         firsts.min().map(|(_, id)| id)
     }

@@ -20,8 +20,8 @@ pub(super) struct Proposal<'a> {
 }
 
 impl<'a> Proposal<'a> {
-    pub fn of(draft: &'a Draft<'_>, instead: Option<&'a Value>) -> Self {
-        let value = (draft.action == Action::Write).then(|| instead.unwrap_or(&draft.value));
+    pub fn of(draft: &'a Draft<'_>) -> Self {
+        let value = (draft.action == Action::Write).then_some(&draft.value);
         Self { node: &draft.node, declared: draft.declared, value }
     }
 }

@@ -2,13 +2,13 @@
 
 use mwa_map::{Declaration, DeclarationId, Strategy};
 use mwa_protocol::{
-    AgentName, BasedOn, Code, Confidence, Decision, Digest, NodeName, Problem, Resolution,
-    RetractStep, Revision, Rule, Time, Value, WriteStep,
-    event::{Action, Episode, Input, Outcome},
+    AgentName, BasedOn, Code, Confidence, Decision, NodeName, Problem, Resolution, RetractStep,
+    Revision, Rule, Time, Value, WriteStep,
+    event::{Action, Episode, Input, Keeps, Outcome, Role, RunRef},
     limits,
 };
 
-use super::{Rules, check_reason};
+use super::{Rules, check_reason, list::Edit, run::Sender};
 use crate::{
     Store,
     state::{Slot, SlotId},
@@ -23,7 +23,9 @@ pub(super) struct Draft<'a> {
     /// None for a member that nobody has touched.
     pub slot: Option<(SlotId, &'a Slot)>,
     pub action: Action,
+    /// For an edit, the list that would result.
     pub value: Value,
+    pub edit: Option<Edit>,
     pub confidence: Confidence,
     pub reason: Option<String>,
     pub based_on: BasedOn,
@@ -32,6 +34,9 @@ pub(super) struct Draft<'a> {
     pub inputs: Vec<Input>,
     pub valid_from: Option<Time>,
     pub claim: Option<Revision>,
+    pub run: Option<RunRef>,
+    /// The sender named its run, which may then have outlived its claim.
+    pub names_run: bool,
 }
 
 /// Why an episode is rejected.
@@ -48,6 +53,16 @@ impl Refusal {
 }
 
 impl Draft<'_> {
+    pub fn has_role(&self, role: Role) -> bool {
+        self.run.as_ref().is_some_and(|run| run.role == role)
+    }
+
+    /// Whether it answers a run that has written before, and so cannot simply be dropped.
+    pub fn ends_begun_run(&self) -> bool {
+        self.has_role(Role::Answer)
+            && self.slot.is_some_and(|(_, slot)| slot.runs.unfinished.is_some())
+    }
+
     /// The revision of the standing fact.
     pub fn standing_revision(&self) -> Revision {
         self.slot.map_or(Revision::UNSET, |(_, slot)| slot.revision())
@@ -64,10 +79,18 @@ impl Draft<'_> {
     }
 
     pub fn into_episode(self, outcome: Outcome, resolution: Option<Resolution>) -> Episode {
+        let (value, removed) = match (self.edit, &outcome) {
+            (Some(edit), Outcome::Applied { .. } | Outcome::Agreed { .. }) => {
+                (edit.backed, Some(edit.removed))
+            }
+            (Some(edit), Outcome::Rejected { .. }) => (edit.written, None),
+            _ => (self.value, None),
+        };
         Episode {
             node: self.node,
             action: self.action,
-            value: self.value,
+            value,
+            removed,
             confidence: self.confidence,
             reason: self.reason,
             saw: self.saw,
@@ -75,6 +98,9 @@ impl Draft<'_> {
             valid_from: self.valid_from,
             outcome,
             resolution: resolution.map(Box::new),
+            run: self.run,
+            follows: false,
+            keeps: Keeps::Nothing,
         }
     }
 
@@ -113,7 +139,7 @@ pub(super) fn check_value(
 impl<'a, S: Store> Rules<'a, S> {
     pub(super) fn draft_write(
         &self,
-        agent: &'a AgentName,
+        sender: &Sender<'a>,
         step: WriteStep,
         valid_from: Option<Time>,
     ) -> Result<Draft<'a>, Problem> {
@@ -121,111 +147,98 @@ impl<'a, S: Store> Rules<'a, S> {
             let detail = format!("valid_from {time} is in the future; it is now {}", self.now);
             return Err(Problem::new(Code::FutureTime, detail));
         }
-        let mut draft = self.draft(agent, step)?;
+        let pin = step.pin;
+        if pin && !sender.agent.is_user() {
+            let detail = "only `user` may pin a value; an agent's write rests on its parents";
+            return Err(Problem::new(Code::Forbidden, detail));
+        }
+        let mut draft = self.draft(sender, step, Action::Write)?;
         check_value(&draft.node, draft.declaration, &draft.value)?;
         draft.valid_from = valid_from;
-        if !agent.is_user() {
-            self.read_unlisted_parents(&mut draft)?;
+        match pin {
+            true => draft.inputs.clear(),
+            false => self.complete_inputs(&mut draft)?,
         }
+        self.edit_list(&mut draft)?;
         Ok(draft)
     }
 
     pub(super) fn draft_retraction(
         &self,
-        agent: &'a AgentName,
+        sender: &Sender<'a>,
         step: RetractStep,
     ) -> Result<Draft<'a>, Problem> {
         let RetractStep { node, reason, based_on, claim } = step;
-        let (value, reason) = (Value::default(), Some(reason));
-        let step = WriteStep { node, value, confidence: None, reason, based_on, claim };
-        Ok(Draft { action: Action::Retraction, ..self.draft(agent, step)? })
+        let blind = WriteStep::new(node, Value::default());
+        let step = WriteStep { reason: Some(reason), based_on, claim, ..blind };
+        self.draft(sender, step, Action::Retraction)
     }
 
-    fn draft(&self, agent: &'a AgentName, step: WriteStep) -> Result<Draft<'a>, Problem> {
-        let world = self.world;
+    pub(super) fn draft(
+        &self,
+        sender: &Sender<'a>,
+        step: WriteStep,
+        action: Action,
+    ) -> Result<Draft<'a>, Problem> {
+        let (world, agent) = (self.world, sender.agent);
         let declared = world.map.resolve(&step.node)?;
         let declaration = world.map.declaration(declared);
         check_reason(step.reason.as_deref())?;
         if !declaration.admits(agent) {
-            let writers = itertools::join(declaration.writers.iter().flatten(), ", ");
-            let detail = format!("{agent} may not write {}; its writers are: {writers}", step.node);
+            let writers = match declaration.is_for_a_person() {
+                true => "only a person may".to_owned(),
+                false => format!(
+                    "its writers are: {}",
+                    itertools::join(declaration.writers.iter().flatten(), ", ")
+                ),
+            };
+            let detail = format!("{agent} may not write {}; {writers}", step.node);
             return Err(Problem::new(Code::Forbidden, detail));
         }
-        let based_on = step.based_on.unwrap_or_default();
-        let (mut saw, mut inputs) = (None, Vec::new());
-        for (node, &revision) in &based_on {
-            let input = self.input(node, revision)?;
-            match *node == step.node {
-                true => saw = Some(input.revision),
-                false => inputs.push(input),
-            }
-        }
-        Ok(Draft {
-            agent,
-            slot: world.id(step.node.as_str()).map(|id| (id, &world[id])),
-            node: step.node,
-            declared,
-            declaration,
-            action: Action::Write,
-            value: step.value,
+        let run = self.run_of_step(sender, &step, action);
+        let mut draft = Draft {
+            action,
             confidence: step.confidence.unwrap_or_default(),
             reason: step.reason,
-            based_on,
-            saw,
-            inputs,
-            valid_from: None,
+            based_on: step.based_on.unwrap_or_default(),
             claim: step.claim,
-        })
-    }
-
-    /// One entry of `based_on`. An input has changed when its value has, not its revision.
-    fn input(&self, node: &NodeName, revision: Revision) -> Result<Input, Problem> {
-        let slot = self.world.slot(node.as_str());
-        let whole = self.world.family_named(node).is_some();
-        if !whole {
-            self.world.map.resolve(node)?;
-        }
-        let (standing, now) =
-            slot.map_or((Revision::UNSET, Digest::UNSET), |slot| (slot.revision(), slot.digest()));
-        let read = match revision {
-            _ if revision == standing => Some((revision, now)),
-            Revision::UNSET => Some((revision, Digest::UNSET)),
-            _ if revision > self.world.revision => None,
-            _ if whole => Some((revision, self.archive.family_digest(node, revision)?)),
-            _ => self.archive.fact_read(node, revision)?,
+            run,
+            names_run: sender.run.is_some(),
+            ..self.blank(agent, step.node, declared, step.value)
         };
-        let (revision, digest) = read.ok_or_else(|| {
-            let detail = format!(
-                "based_on names revision {revision} of {node}, which wrote no value there; \
-                 read {node} and send its fact's revision, or 0 if it is unset"
-            );
-            Problem::new(Code::UnknownRevision, detail)
-        })?;
-        Ok(Input { node: node.clone(), revision, outdated: (digest != now).then_some(digest) })
+        let untied = if step.independent { &BasedOn::new() } else { sender.untied };
+        self.pick_reads(&mut draft, sender.read, untied);
+        self.read_inputs(&mut draft)?;
+        Ok(draft)
     }
 
-    /// A parent that the author doesn't list counts as read now. So do a family's unlisted members.
-    fn read_unlisted_parents(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
-        let listed = draft.inputs.len();
-        for parent in self.world.parent_names(&draft.node, draft.declared) {
-            if draft.based_on.contains_key(&parent) {
-                continue;
-            }
-            let slot = self.world.slot(parent.as_str());
-            let mut input = self.input(&parent, slot.map_or(Revision::UNSET, Slot::revision))?;
-            if let Some(family) = slot.and_then(|slot| slot.family.as_ref()) {
-                let members =
-                    draft.inputs[..listed].iter().filter(|member| parent.covers(&member.node));
-                let read = members.fold(family.digest, |digest, member| {
-                    let now =
-                        self.world.slot(member.node.as_str()).map_or(Digest::UNSET, Slot::digest);
-                    let without = digest.toggle_member(member.node.as_str(), now);
-                    without.toggle_member(member.node.as_str(), member.outdated.unwrap_or(now))
-                });
-                input.outdated = (read != family.digest).then_some(read);
-            }
-            draft.inputs.push(input);
+    /// A blind write that rests on nothing.
+    pub(super) fn blank(
+        &self,
+        agent: &'a AgentName,
+        node: NodeName,
+        declared: DeclarationId,
+        value: Value,
+    ) -> Draft<'a> {
+        let world = self.world;
+        Draft {
+            agent,
+            slot: world.id(node.as_str()).map(|id| (id, &world[id])),
+            node,
+            declared,
+            declaration: world.map.declaration(declared),
+            action: Action::Write,
+            value,
+            edit: None,
+            confidence: Confidence::default(),
+            reason: None,
+            based_on: BasedOn::new(),
+            saw: None,
+            inputs: Vec::new(),
+            valid_from: None,
+            claim: None,
+            run: None,
+            names_run: false,
         }
-        Ok(())
     }
 }

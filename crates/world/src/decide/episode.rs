@@ -3,7 +3,7 @@
 use mwa_map::Strategy;
 use mwa_protocol::{
     Decision, Resolution, Revision, Rule,
-    event::{Episode, FactRef, Outcome},
+    event::{Action, Episode, FactRef, Keeps, Outcome, Role},
     limits,
 };
 
@@ -19,22 +19,57 @@ impl<S: Store> Rules<'_, S> {
     pub(super) fn episode(&self, mut draft: Draft<'_>, course: Course) -> Episode {
         let standing = draft.standing_revision();
         match course {
-            Course::Apply { merged, resolution } => {
-                if merged.is_some() {
-                    self.inherit_inputs(&mut draft);
-                }
-                draft.into_episode(Outcome::Applied { replaces: standing, merged }, resolution)
+            Course::Apply(resolution) => {
+                let is_reordered = draft.edit.as_ref().is_some_and(|edit| edit.is_reordered);
+                let merged = is_reordered.then(|| draft.value.clone());
+                let keeps = self.rivals_kept(&draft);
+                let outcome = Outcome::Applied { replaces: standing, merged };
+                Episode { keeps, ..draft.into_episode(outcome, resolution) }
             }
             Course::Backdate { valid_to } => {
+                // What is about the past answers no run, and is no part of one.
+                draft.run = None;
                 draft.into_episode(Outcome::Backdated { valid_to }, None)
             }
-            Course::Agree { refreshes } => {
+            Course::Agree => {
+                let refreshes = self.refreshes(&mut draft);
                 draft.into_episode(Outcome::Agreed { fact: standing, refreshes }, None)
             }
             Course::Contest { unopposed } => self.contest(draft, unopposed, None),
             Course::Escalate(resolution) => self.contest(draft, false, Some(resolution)),
             Course::Reject(refusal) => draft.rejected(refusal),
         }
+    }
+
+    /// A run that changes its mind, or an author that takes its value back, has not ruled on the
+    /// rivals. Anybody else who retracts the fact leaves only those with something behind them.
+    fn rivals_kept(&self, draft: &Draft<'_>) -> Keeps {
+        let Some((_, slot)) = draft.slot.filter(|(_, slot)| !slot.beaten.is_empty()) else {
+            return Keeps::Nothing;
+        };
+        let is_own =
+            slot.position().is_some_and(|fact| fact.is_only_supported_by(&self.author(draft)));
+        match draft.action {
+            Action::Write if draft.has_role(Role::Beside) => Keeps::All,
+            Action::Write => Keeps::Nothing,
+            Action::Retraction if is_own && !draft.agent.is_user() => Keeps::All,
+            Action::Retraction => Keeps::Grounded,
+        }
+    }
+
+    /// Whether the standing fact comes to rest on the inputs of a write that agrees with it.
+    fn refreshes(&self, draft: &mut Draft<'_>) -> bool {
+        let slot = draft.slot.map(|(_, slot)| slot).filter(|_| draft.action == Action::Write);
+        let Some((slot, fact)) = slot.and_then(|slot| Some((slot, slot.position()?))) else {
+            return false;
+        };
+        self.keep_unread_changes(draft, slot);
+        let ends_run = draft.has_role(Role::Answer)
+            && (draft.ends_begun_run() || !slot.runs.beside.is_empty());
+        let is_current = draft.inputs.iter().all(|input| input.outdated.is_none());
+        let has_the_say =
+            slot.has_changed_input() || fact.is_only_supported_by(&self.author(draft));
+        ends_run || is_current && has_the_say
     }
 
     fn contest(
@@ -62,7 +97,7 @@ impl<S: Store> Rules<'_, S> {
         });
         let against = match (unopposed, draft.standing_revision()) {
             (true, _) => {
-                let clashes = self.world.clashes(&[Proposal::of(&draft, None)]).unwrap_or_default();
+                let clashes = self.world.clashes(&[Proposal::of(&draft)]).unwrap_or_default();
                 clashes
                     .into_iter()
                     .map(|clash| FactRef { node: clash.node, revision: clash.revision })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mwa_protocol::{Time, event::Body};
+use mwa_protocol::{Time, event::Body, limits::REOFFERS};
 
 use crate::{
     budget::Budget,
@@ -12,7 +12,14 @@ use crate::{
 impl World {
     pub fn expired_claim(&self, now: Time) -> Option<Body> {
         let &(_, token) = self.expiries.first().filter(|(expires_at, _)| *expires_at <= now)?;
-        Some(Body::Released { token, expired: true })
+        let claim = &self.claims[&token];
+        let id = claim.node.as_ref().and_then(|node| self.id(node.as_str()));
+        let again = id.is_some_and(|id| {
+            self[id].is_outstanding()
+                && self.may_answer(&claim.agent, id)
+                && self[id].runs.lapses < REOFFERS
+        });
+        Some(Body::Released { token, expired: true, again })
     }
 
     /// The next event that is due. A large fan-out takes several.

@@ -90,7 +90,7 @@ impl World {
             return sure(ranked, Rule::Authority, reason);
         }
         keep_best(&mut ranked, |rival| {
-            (!self.any_changed(&rival.position.inputs), self.is_fresh(rival.position))
+            (self.unchanged_ground(rival.position).is_some(), self.is_fresh(rival.position))
         });
         if let [only] = ranked.as_slice() {
             let reason = format!("only {} rests on current inputs", self.describe(only));
@@ -144,7 +144,8 @@ impl World {
             }
         }
         let own = self.defender(dispute.slot).filter(|own| {
-            let backed = !own.position.backers.is_empty() || self.authority(own) > i64::MIN;
+            let is_ruled = !own.position.abandoned && self.authority(own) > i64::MIN;
+            let backed = !own.position.backers.is_empty() || is_ruled;
             challengers.is_empty() || (dispute.faces_standing && backed)
         });
         // The strongest fact in a challenger's way speaks for them all.
@@ -253,7 +254,7 @@ impl World {
     fn grounding(&self, rival: &Contender<'_>) -> f64 {
         let set: BTreeSet<_> =
             self[rival.slot].parents.iter().filter(|&&parent| self[parent].is_set()).collect();
-        let inputs = rival.position.inputs.iter();
+        let inputs = self.unchanged_ground(rival.position).unwrap_or(&rival.position.inputs).iter();
         let current =
             inputs.filter(|basis| set.contains(&basis.slot) && !self.has_changed(basis)).count();
         if set.is_empty() { 1.0 } else { current as f64 / set.len() as f64 }

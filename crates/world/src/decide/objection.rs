@@ -20,6 +20,16 @@ impl<S: Store> Rules<'_, S> {
                 "{} holds the claim on {node} (token {}) until {}; wait for it, or have it released",
                 claim.agent, claim.token, claim.expires_at
             ),
+            // Its run has been found to be alive.
+            (_, Some(token))
+                if draft.names_run
+                    && draft
+                        .run
+                        .as_ref()
+                        .is_some_and(|run| (&run.node, run.token) == (node, token)) =>
+            {
+                return None;
+            }
             (held, Some(token)) if held.is_none_or(|claim| claim.token != token) => {
                 format!("claim {token} on {node} has ended; claim the node again and read it anew")
             }
@@ -30,7 +40,7 @@ impl<S: Store> Rules<'_, S> {
 
     pub(super) fn outdated(&self, draft: &Draft<'_>, slot: &Slot) -> Option<Refusal> {
         let mut changed = draft.changed_inputs();
-        if slot.is_set() && !slot.is_stale() && !changed.is_empty() {
+        if slot.is_set() && !slot.is_stale() && !changed.is_empty() && !draft.ends_begun_run() {
             let reason = format!(
                 "this rests on {}, which changed after it was read, and the standing {} is up to \
                  date; read again",
@@ -54,8 +64,9 @@ impl<S: Store> Rules<'_, S> {
         }
         let value = draft.value.digest();
         let mut bars = slot.bars.iter().filter(|bar| bar.value == value && bar.by != *draft.agent);
-        let mut defeats =
-            slot.beaten.iter().filter(|old| old.value == value && old.losers.contains(draft.agent));
+        let author = self.author(draft);
+        let defeats = slot.beaten.iter().filter(|old| old.position.value == draft.value);
+        let mut defeats = defeats.filter(|old| old.losers.iter().any(|loser| loser.is(&author)));
         let reason = if let Some(bar) = bars.find(|bar| !self.world.any_changed(&bar.inputs)) {
             format!(
                 "{} retracted this value, and its inputs have not changed: {}",
@@ -75,7 +86,7 @@ impl<S: Store> Rules<'_, S> {
     /// others, changing it would void that conflict and so get round its verdict.
     pub(super) fn rival_elsewhere(&self, draft: &Draft<'_>, slot: &Slot) -> Option<Refusal> {
         let world = self.world;
-        slot.position().filter(|fact| !fact.backers.contains_key(draft.agent))?;
+        slot.position().filter(|fact| !fact.is_supported_by(&self.author(draft)))?;
         let mut disputes =
             slot.clashes_in.iter().filter_map(|conflict| world.disputes.get(conflict));
         let dispute = disputes.find(|dispute| world.binds(dispute, draft.agent))?;

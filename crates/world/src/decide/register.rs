@@ -9,11 +9,12 @@ use crate::state::World;
 impl World {
     /// Checks names of nodes and families, and gives each family its bare name.
     pub fn selection(&self, names: &[NodeName]) -> Result<BTreeSet<NodeName>, Problem> {
-        let select = |name: &NodeName| {
-            let (id, key) = self.map.select(name)?;
-            Ok(self.slot_name(id, key).unwrap_or_else(|| name.clone()))
-        };
-        names.iter().map(select).collect()
+        names.iter().map(|name| self.selected(name)).collect()
+    }
+
+    pub fn selected(&self, name: &NodeName) -> Result<NodeName, Problem> {
+        let (id, key) = self.map.select(name)?;
+        Ok(self.slot_name(id, key).unwrap_or_else(|| name.clone()))
     }
 
     /// Nothing is logged for a registration that changes nothing and has nothing to resend.

@@ -4,13 +4,15 @@
 use mwa_map::Strategy;
 use mwa_protocol::{Problem, Retract, RetractStep, Rule, event::Written};
 
-use super::{Rules, draft::Draft, objection::overtaken, write::Course};
-use crate::Store;
+use super::{Rules, draft::Draft, objection::overtaken, run::Sender, write::Course};
+use crate::{Store, state::Author};
 
 impl<S: Store> Rules<'_, S> {
     pub fn retract(&self, retract: Retract) -> Result<Written, Problem> {
         let Retract { agent, node, reason, based_on, claim, .. } = retract;
-        let draft = self.draft_retraction(&agent, RetractStep { node, reason, based_on, claim })?;
+        let sender = Sender { read: &retract.read, ..self.sender(&agent, retract.run)? };
+        let draft =
+            self.draft_retraction(&sender, RetractStep { node, reason, based_on, claim })?;
         let course = self.course_of_retraction(&draft);
         let episode = self.episode(draft, course);
         Ok(self.written(agent, vec![episode], Vec::new()))
@@ -18,13 +20,13 @@ impl<S: Store> Rules<'_, S> {
 
     pub(super) fn course_of_retraction(&self, draft: &Draft<'_>) -> Course {
         let (world, node) = (self.world, &draft.node);
-        if let Some(refusal) = self.meets_claim(draft) {
+        if let Some(refusal) = self.comes_too_late(draft).or_else(|| self.meets_claim(draft)) {
             return Course::Reject(refusal);
         }
         let Some((id, slot, fact)) =
             draft.slot.and_then(|(id, slot)| Some((id, slot, slot.position()?)))
         else {
-            return Course::Agree { refreshes: false };
+            return Course::Agree;
         };
         let refusal = self.outdated(draft, slot).or_else(|| self.out_of_laps(draft, id));
         if let Some(refusal) = refusal.or_else(|| self.rival_elsewhere(draft, slot)) {
@@ -48,8 +50,10 @@ impl<S: Store> Rules<'_, S> {
             return Course::reject(Rule::Conflict, reason);
         }
         let last_write_wins = draft.declaration.strategy == Strategy::LastWriteWins;
-        let may_be_blind =
-            last_write_wins || authority > standing || fact.is_only_backed_by(draft.agent);
+        // A run may not take another node's fact for its own.
+        let owner = draft.run.as_ref().and_then(|run| world.id(run.node.as_str()));
+        let is_own = fact.is_only_supported_by(&Author { agent: draft.agent.clone(), owner });
+        let may_be_blind = last_write_wins || authority > standing || is_own;
         match draft.saw {
             Some(_) if draft.is_overtaken() && !last_write_wins => {
                 Course::Reject(overtaken(draft, slot))

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mwa_protocol::{
-    AgentName, Code, Problem, Revision, Rule, Transact,
-    event::{Action, Clash, Input, Written},
+    AgentName, Code, Problem, RetractStep, Revision, Rule, Transact, WriteStep,
+    event::{Action, Clash, Written},
     limits,
 };
 
@@ -13,19 +13,21 @@ use super::{
     constraint::Proposal,
     draft::{Draft, Refusal},
     objection::overtaken,
+    run::Sender,
     write::Course,
 };
 use crate::Store;
 
 impl<S: Store> Rules<'_, S> {
     pub fn transact(&self, transaction: Transact) -> Result<Written, Problem> {
-        let agent = transaction.agent.clone();
-        let mut drafts = self.draft_steps(&agent, transaction)?;
+        let Transact { agent, writes, retractions, run, read, untied, .. } = transaction;
+        let sender = Sender { read: &read, untied: &untied, ..self.sender(&agent, run)? };
+        let mut drafts = self.draft_steps(&sender, writes, retractions)?;
         let courses = drafts.iter().map(|draft| self.course_of_step(draft));
         let mut courses = courses.collect::<Result<Vec<_>, _>>()?;
         let mut clashes = Vec::new();
         if !courses.iter().any(|course| matches!(course, Course::Reject(_))) {
-            match self.check_result(&agent, &drafts, &courses) {
+            match self.check_result(&agent, &drafts) {
                 Ok(found) => clashes = found,
                 Err(reason) => {
                     courses.fill_with(|| Course::reject(Rule::Constraint, reason.clone()))
@@ -51,10 +53,10 @@ impl<S: Store> Rules<'_, S> {
 
     fn draft_steps<'a>(
         &'a self,
-        agent: &'a AgentName,
-        transaction: Transact,
+        sender: &Sender<'a>,
+        writes: Vec<WriteStep>,
+        retractions: Vec<RetractStep>,
     ) -> Result<Vec<Draft<'a>>, Problem> {
-        let Transact { writes, retractions, .. } = transaction;
         let (steps, limit) = (writes.len() + retractions.len(), limits::TRANSACTION_STEPS);
         if steps == 0 {
             return Err(Problem::invalid(
@@ -69,10 +71,10 @@ impl<S: Store> Rules<'_, S> {
             Problem::new(problem.code, format!("{list}[{index}]: {problem}"))
         };
         let writes = writes.into_iter().enumerate().map(|(index, step)| {
-            self.draft_write(agent, step, None).map_err(|problem| place("writes", index, problem))
+            self.draft_write(sender, step, None).map_err(|problem| place("writes", index, problem))
         });
         let retractions = retractions.into_iter().enumerate().map(|(index, step)| {
-            self.draft_retraction(agent, step)
+            self.draft_retraction(sender, step)
                 .map_err(|problem| place("retractions", index, problem))
         });
         let drafts = writes.chain(retractions).collect::<Result<Vec<_>, _>>()?;
@@ -112,16 +114,8 @@ impl<S: Store> Rules<'_, S> {
         })
     }
 
-    fn check_result(
-        &self,
-        agent: &AgentName,
-        drafts: &[Draft<'_>],
-        courses: &[Course],
-    ) -> Result<Vec<Clash>, String> {
-        let proposals = drafts.iter().zip(courses).map(|(draft, course)| match course {
-            Course::Apply { merged, .. } => Proposal::of(draft, merged.as_ref()),
-            _ => Proposal::of(draft, draft.slot.and_then(|(_, slot)| slot.value())),
-        });
+    fn check_result(&self, agent: &AgentName, drafts: &[Draft<'_>]) -> Result<Vec<Clash>, String> {
+        let proposals = drafts.iter().map(Proposal::of);
         let clashes = self.world.clashes(&proposals.collect::<Vec<_>>())?;
         match self.world.first_immovable(&clashes, self.world.map.authority(agent)) {
             Some(clash) => Err(self.world.explain(clash)),
@@ -130,11 +124,11 @@ impl<S: Store> Rules<'_, S> {
     }
 
     /// The steps were made together, so an up-to-date input that another step changes is taken
-    /// with its new value. The items that a merged list keeps were made earlier, from the old one.
+    /// with its new value.
     fn rest_on_each_other(&self, drafts: &mut [Draft<'_>], courses: &[Course]) {
         let mut after = BTreeMap::new();
         for (draft, _) in
-            drafts.iter().zip(courses).filter(|(_, course)| matches!(course, Course::Apply { .. }))
+            drafts.iter().zip(courses).filter(|(_, course)| matches!(course, Course::Apply(_)))
         {
             let revision =
                 if draft.action == Action::Write { self.revision() } else { Revision::UNSET };
@@ -146,19 +140,6 @@ impl<S: Store> Rules<'_, S> {
         for input in drafts.iter_mut().flat_map(|draft| &mut draft.inputs) {
             if let Some(&revision) = after.get(&input.node).filter(|_| input.outdated.is_none()) {
                 input.revision = revision;
-            }
-        }
-        for (draft, course) in drafts.iter_mut().zip(courses) {
-            let (Course::Apply { merged: Some(_), .. }, Some((_, slot))) = (course, draft.slot)
-            else {
-                continue;
-            };
-            for basis in slot.inputs() {
-                let (node, revision) = (self.world[basis.slot].name.clone(), basis.revision);
-                if after.contains_key(&node) {
-                    draft.inputs.retain(|input| input.node != node);
-                    draft.inputs.push(Input { node, revision, outdated: Some(basis.digest) });
-                }
             }
         }
     }

@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 use mwa_protocol::{
     Advise, AgentName, Code, Conflict, ConflictStatus, Decision, NodeName, Problem, Resolution,
     Resolve, Revision, Rival, Rule, WriteStep,
-    event::{Assertion, FactRef, Input, Verdict, Written},
+    event::{Assertion, FactRef, Verdict, Written},
 };
 
-use super::{Finding, Rules, check_reason, constraint::Proposal, ladder::Contender, write::Course};
+use super::{
+    Finding, Rules, check_reason, constraint::Proposal, ladder::Contender, run::Sender,
+    write::Course,
+};
 use crate::{
     Store,
-    state::{Basis, Challenger, Dispute},
+    state::{Challenger, Dispute},
 };
 
 /// An adviser's records are cut to fit the log; its verdict must not be lost over their size.
@@ -29,6 +32,14 @@ pub(crate) enum Ruling {
 impl<S: Store> Rules<'_, S> {
     pub fn verdict_by_rules(&self, dispute: &Dispute, finding: Finding<'_>) -> Verdict {
         self.verdict(dispute, finding.ranked.first(), finding.resolution, self.world.revision)
+    }
+
+    /// For a conflict whose verdict the log cannot take.
+    pub fn referral(&self, dispute: &Dispute, problem: &Problem) -> Verdict {
+        let reason =
+            format!("its verdict could not be recorded ({problem}); a person has to decide");
+        let resolution = Resolution::by_rule(Decision::Escalate, Rule::Human, reason);
+        self.verdict(dispute, None, resolution, self.world.revision)
     }
 
     /// The rules go first, since support may have arrived while the adviser was thinking.
@@ -151,15 +162,16 @@ impl<S: Store> Rules<'_, S> {
             world.slot(node.as_str()).map(|slot| slot.revision()).unwrap_or_default()
         };
         let step = WriteStep {
-            node: rival.node.clone(),
-            value: rival.value.clone(),
-            confidence: None,
             reason: Some(reason.clone()),
             based_on: Some(read.map(|node| (node.clone(), now(node))).collect()),
-            claim: None,
+            ..WriteStep::new(rival.node.clone(), rival.value.clone())
         };
-        let draft = self.draft_write(&user, step, None)?;
-        let clashes = world.clashes(&[Proposal::of(&draft, None)]).map_err(cannot_win)?;
+        let mut draft = self.draft_write(&Sender::plain(&user), step, None)?;
+        draft.edit = None;
+        if let Some(refusal) = self.meets_claim(&draft) {
+            return Err(cannot_win(refusal.reason));
+        }
+        let clashes = world.clashes(&[Proposal::of(&draft)]).map_err(cannot_win)?;
         let was_rival = |node| conflict.rivals.iter().any(|rival| rival.node == node);
         if let Some(clash) = clashes
             .iter()
@@ -168,7 +180,7 @@ impl<S: Store> Rules<'_, S> {
             return Err(cannot_win(world.explain(clash)));
         }
         let resolution = Some(Resolution::by_rule(Decision::ApplyProposed, Rule::Person, reason));
-        let episode = self.episode(draft, Course::Apply { merged: None, resolution });
+        let episode = self.episode(draft, Course::Apply(resolution));
         let written = self.written(AgentName::USER, vec![episode], clashes);
         Ok(Ruling::Overturn(Written { overturns: Some(conflict.id), ..written }))
     }
@@ -237,11 +249,11 @@ impl<S: Store> Rules<'_, S> {
         }
         let Some(winner) = winner else { return verdict };
         let read = winner.position.inputs.iter().copied();
-        let confirmed = by_person && world.any_changed(&winner.position.inputs);
+        let confirmed = by_person && world.unchanged_ground(winner.position).is_none();
         let mut inputs: Vec<_> = match confirmed {
             true => {
                 let declared = read.filter(|basis| world[basis.slot].declaration.is_some());
-                declared.map(|basis| self.logged(world.basis(basis.slot))).collect()
+                declared.map(|basis| self.logged(world.renewed(basis))).collect()
             }
             false => read.map(|basis| self.logged(basis)).collect(),
         };
@@ -262,11 +274,6 @@ impl<S: Store> Rules<'_, S> {
             );
         }
         verdict
-    }
-
-    pub(super) fn logged(&self, basis: Basis) -> Input {
-        let outdated = self.world.has_changed(&basis).then_some(basis.digest);
-        Input { node: self.world[basis.slot].name.clone(), revision: basis.revision, outdated }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use mwa_protocol::{AgentName, Withdrawal};
 
-use crate::state::{SlotId, World};
+use crate::state::{Author, SlotId, World};
 
 impl World {
     /// A fact that another agent supports too is that agent's as well, and stays.
@@ -11,8 +11,9 @@ impl World {
             self.names.values().copied().filter(|&id| {
                 self[id].position().is_some_and(|fact| fact.backers.contains_key(agent))
             });
-        let (own, shared): (Vec<_>, Vec<_>) = backed
-            .partition(|&id| self[id].position().is_some_and(|fact| fact.is_only_backed_by(agent)));
+        let (own, shared): (Vec<_>, Vec<_>) = backed.partition(|&id| {
+            self[id].position().is_some_and(|fact| fact.is_only_supported_by(&Author::plain(agent)))
+        });
         let (claimed, retracted): (Vec<_>, Vec<_>) = own.into_iter().partition(|&id| {
             self.claim_on(&self[id])
                 .is_some_and(|claim| !claim.agent.is_user() && claim.agent != *agent)

@@ -2,31 +2,28 @@
 
 use mwa_map::Strategy;
 use mwa_protocol::{
-    Decision, NodeName, Problem, Resolution, Rule, Time, Value, Write, WriteStep, event::Written,
+    Decision, Problem, Resolution, Rule, Time, Write, WriteStep,
+    event::{Role, Written},
 };
 
 use super::{
     Rules,
     constraint::Proposal,
-    draft::{Draft, Refusal},
+    draft::{Draft, Refusal, check_value},
+    run::Sender,
 };
 use crate::{
     Store,
-    state::{Basis, Slot, Standing},
+    state::{Comeback, Slot, Standing},
 };
 
 /// What a write or a retraction comes to, before constraints across nodes are looked at.
 pub(super) enum Course {
-    Apply {
-        merged: Option<Value>,
-        resolution: Option<Resolution>,
-    },
+    Apply(Option<Resolution>),
     Backdate {
         valid_to: Time,
     },
-    Agree {
-        refreshes: bool,
-    },
+    Agree,
     /// `unopposed`: it would apply, but for a conflict that is waiting or a constraint.
     Contest {
         unopposed: bool,
@@ -36,7 +33,7 @@ pub(super) enum Course {
 }
 
 impl Course {
-    pub const APPLY: Self = Self::Apply { merged: None, resolution: None };
+    pub const APPLY: Self = Self::Apply(None);
 
     pub fn reject(rule: Rule, reason: String) -> Self {
         Self::Reject(Refusal::new(rule, reason))
@@ -45,20 +42,22 @@ impl Course {
 
 impl<S: Store> Rules<'_, S> {
     pub fn write(&self, write: Write) -> Result<Written, Problem> {
-        let Write { agent, node, value, confidence, reason, based_on, valid_from, claim, .. } =
-            write;
-        let step = WriteStep { node, value, confidence, reason, based_on, claim };
-        let draft = self.draft_write(&agent, step, valid_from)?;
+        let Write {
+            agent, node, value, confidence, reason, based_on, claim, independent, pin, ..
+        } = write;
+        let step = WriteStep { node, value, confidence, reason, based_on, claim, independent, pin };
+        let sender =
+            Sender { read: &write.read, untied: &write.untied, ..self.sender(&agent, write.run)? };
+        let draft = self.draft_write(&sender, step, write.valid_from)?;
         let mut course = self.course_of_write(&draft)?;
         let mut clashes = Vec::new();
-        if let Course::Apply { merged, .. } = &course {
-            let proposal = Proposal::of(&draft, merged.as_ref());
+        if let Course::Apply(_) = &course {
             let authority = self.world.map.authority(&agent);
-            match self.world.clashes(&[proposal]) {
+            match self.world.clashes(&[Proposal::of(&draft)]) {
                 Err(reason) => course = Course::reject(Rule::Constraint, reason),
                 Ok(found) => match self.world.first_immovable(&found, authority) {
-                    // A verdict could only let the written list stand, not the merged one.
-                    Some(clash) if merged.is_some() => {
+                    // A verdict would lose track of who backs which item.
+                    Some(clash) if draft.edit.is_some() => {
                         course = Course::reject(Rule::Constraint, self.world.explain(clash));
                     }
                     Some(_) => course = Course::Contest { unopposed: true },
@@ -72,6 +71,15 @@ impl<S: Store> Rules<'_, S> {
 
     pub(super) fn course_of_write(&self, draft: &Draft<'_>) -> Result<Course, Problem> {
         let world = self.world;
+        if let Some(refusal) = self.comes_too_late(draft) {
+            return Ok(Course::Reject(refusal));
+        }
+        if draft.edit.is_some()
+            && let Err(problem) = check_value(&draft.node, draft.declaration, &draft.value)
+        {
+            let reason = format!("merged with the standing list, {problem}");
+            return Ok(Course::reject(Rule::Merge, reason));
+        }
         if let Err(reason) = world.check_alone(&draft.node, draft.declared, &draft.value) {
             return Ok(Course::reject(Rule::Constraint, reason));
         }
@@ -83,7 +91,12 @@ impl<S: Store> Rules<'_, S> {
             return Ok(course);
         }
         if slot.value() == Some(&draft.value) {
-            return Ok(Course::Agree { refreshes: self.refreshes(draft, slot) });
+            // An answer that agreed would take away what the last run left beside a fresh fact.
+            let would_sweep = draft.has_role(Role::Answer) && !slot.runs.beside.is_empty();
+            let refusal = self
+                .outdated(draft, slot)
+                .filter(|_| would_sweep && !draft.changed_inputs().is_empty());
+            return Ok(refusal.map_or(Course::Agree, Course::Reject));
         }
         let refusal = self.outdated(draft, slot).or_else(|| self.barred(draft, slot));
         if let Some(refusal) = refusal
@@ -114,7 +127,7 @@ impl<S: Store> Rules<'_, S> {
         }
         let unopposed = match draft.saw {
             Some(saw) => saw == fact.position.revision,
-            None => fact.position.is_only_backed_by(draft.agent),
+            None => fact.position.is_only_supported_by(&self.author(draft)),
         };
         Ok(if bound {
             Course::Contest { unopposed }
@@ -147,26 +160,9 @@ impl<S: Store> Rules<'_, S> {
         Ok(slot.is_set().then_some(Course::Backdate { valid_to: valid_to.unwrap_or(since) }))
     }
 
-    /// Agreement makes a stale fact fresh only if the author has really read what changed.
-    fn refreshes(&self, draft: &Draft<'_>, slot: &Slot) -> bool {
-        let lists = |name: &NodeName| draft.based_on.contains_key(name);
-        let is_listed = |basis: &Basis| {
-            let input = &self.world[basis.slot];
-            let members = input.members().map(|member| &self.world[member]);
-            let mut changed = members.filter(|member| member.changed_at() > basis.revision);
-            input.declaration.is_none()
-                || lists(&input.name)
-                || input.member_of.is_some_and(|whole| lists(&self.world[whole].name))
-                || (input.family.is_some() && changed.all(|member| lists(&member.name)))
-        };
-        let mut changed = slot.inputs().iter().filter(|basis| self.world.has_changed(basis));
-        slot.has_changed_input()
-            && draft.inputs.iter().all(|input| input.outdated.is_none())
-            && changed.all(is_listed)
-    }
-
     fn backs_beaten_value(&self, draft: &Draft<'_>, slot: &Slot) -> bool {
-        let mut beaten = slot.beaten.iter().filter(|old| old.value == draft.value.digest());
+        let beaten = slot.beaten.iter().filter(|old| old.comeback != Comeback::Displaced);
+        let mut beaten = beaten.filter(|old| old.position.value == draft.value);
         !draft.agent.is_user() && beaten.any(|old| !self.world.any_changed(&old.inputs))
     }
 }

@@ -22,6 +22,7 @@ impl<S: Store> Engine<S> {
             | Operation::Transact(_)
             | Operation::Withdraw(_)
             | Operation::Register(_)
+            | Operation::Resume(_)
             | Operation::Judge(_)
             | Operation::Advise(_)
             | Operation::Resolve(_)
@@ -41,7 +42,9 @@ impl World {
     /// Whether nothing follows the node, or its family as a whole.
     fn is_leaf(&self, node: &NodeName) -> bool {
         let slots = [node.as_str(), node.split().0].map(|name| self.slot(name));
-        let is_end = |slot: &Slot| slot.children.is_empty() && slot.dependants.is_empty();
+        let is_end = |slot: &Slot| {
+            slot.children.is_empty() && slot.dependants.is_empty() && slot.runs.beside.is_empty()
+        };
         slots.into_iter().flatten().all(is_end)
     }
 }

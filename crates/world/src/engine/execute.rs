@@ -1,10 +1,11 @@
 //! Takes each operation from the rules, through its event, to its answer.
 
 use mwa_protocol::{
-    Acknowledged, Acquired, Advise, AgentName, Answer, Assignment, Claim, Code, Conflict, Create,
-    Created, Digest, Judge, Judged, NextWork, Operation, Problem, Register, Registered, Resolve,
-    Retract, Revision, Status, Time, Value, Withdraw, Withdrawal, Work, Write,
-    event::{Body, Event, Outcome, Written},
+    Access, Acknowledged, Acquired, Advise, AgentName, Answer, Assignment, Claim, Code, Conflict,
+    Create, Created, Digest, Judge, Judged, NextWork, NodeName, Operation, Problem, Register,
+    Registered, Resolve, Resume, Resumed, Retract, Revision, Status, Time, Value, Withdraw,
+    Withdrawal, Work, Write,
+    event::{Body, Event, FORMAT, Keeps, Outcome, Verdict, Written},
     limits,
 };
 use serde::Serialize;
@@ -38,7 +39,12 @@ impl<S: Store> Engine<S> {
     /// operation that fails has staged nothing of its own.
     pub fn execute(&mut self, operation: Operation, now: Time) -> Result<Answer, Problem> {
         let now = self.not_before_last(now);
-        self.expire_claims(now)?;
+        if !matches!(operation.access(), Access::Read | Access::Hear(_))
+            && !matches!(operation, Operation::GetLog(_))
+        {
+            self.upgrade(now)?;
+        }
+        self.catch_up(now)?;
         Ok(match operation {
             Operation::Create(create) => self.create(create, now)?.into(),
             Operation::ApplyMap(request) => {
@@ -66,9 +72,7 @@ impl<S: Store> Engine<S> {
             }
             Operation::Withdraw(request) => self.withdraw(request, now)?.into(),
             Operation::Fail(fail) => self.acknowledge(self.rules(now)?.fail(fail)?, now)?.into(),
-            Operation::Resume(resume) => {
-                self.acknowledge(self.rules(now)?.resume(resume)?, now)?.into()
-            }
+            Operation::Resume(resume) => self.resume(resume, now)?.into(),
             Operation::Release(release) => {
                 self.acknowledge(self.rules(now)?.release(&release)?, now)?.into()
             }
@@ -105,6 +109,7 @@ impl<S: Store> Engine<S> {
             Operation::GetSummary(_) => self.reader()?.summary().into(),
             Operation::GetRoutes(_) => self.reader()?.routes()?.into(),
             Operation::GetImpact(request) => self.reader()?.impact(request)?.into(),
+            Operation::GetParents(request) => self.reader()?.parents(&request)?.into(),
             Operation::GetWhy(request) => self.reader()?.why(request)?.into(),
         })
     }
@@ -115,7 +120,7 @@ impl<S: Store> Engine<S> {
         })
     }
 
-    fn rules(&self, now: Time) -> Result<Rules<'_, S>, Problem> {
+    pub(super) fn rules(&self, now: Time) -> Result<Rules<'_, S>, Problem> {
         Ok(Rules { world: self.world()?, archive: &self.archive, now })
     }
 
@@ -138,7 +143,7 @@ impl<S: Store> Engine<S> {
             );
             return Err(Problem::new(Code::MapDiffers, detail).with_items(difference));
         }
-        let body = self.world.is_none().then_some(Body::Created { map });
+        let body = self.world.is_none().then_some(Body::Created { map, format: Some(FORMAT) });
         self.acknowledge(body, now)
             .map(|Acknowledged { changed, revision }| Created { created: changed, revision })
     }
@@ -173,6 +178,7 @@ impl<S: Store> Engine<S> {
         else {
             unreachable!("an event has the body that it was given");
         };
+        self.take_steps(now)?;
         self.weigh_new_support(&written, now)?;
         Ok((revision, written))
     }
@@ -220,23 +226,45 @@ impl<S: Store> Engine<S> {
             let slot = self.world()?.slot(node.as_str());
             let based_on = slot.map(|slot| [(node.clone(), slot.revision())].into());
             let token = slot.and_then(|slot| slot.claim);
-            self.acknowledge(token.map(|token| Body::Released { token, expired: false }), now)?;
-            let reason = reason.clone();
+            self.acknowledge(
+                token.map(|token| Body::Released { token, expired: false, again: false }),
+                now,
+            )?;
             let retract =
-                Retract { agent: AgentName::USER, node, reason, id: None, based_on, claim: None };
-            let receipt = self.call(retract, now)?;
-            withdrawal
-                .retracted
-                .extend((receipt.status == Status::Applied).then_some(receipt.node));
+                Retract { based_on, ..Retract::new(AgentName::USER, node, reason.clone()) };
+            let mut written = self.rules(now)?.retract(retract)?;
+            for episode in
+                written.episodes.iter_mut().filter(|it| it.outcome.status() == Status::Applied)
+            {
+                // It is the agent that is in doubt, and not its rivals.
+                episode.keeps = Keeps::All;
+                withdrawal.retracted.push(episode.node.clone());
+            }
+            self.stage(Body::Written(written), now)?;
         }
+        self.take_steps(now)?;
         Ok(Withdrawal { applied: true, revision: self.revision(), ..withdrawal })
     }
 
-    fn register(&mut self, register: Register, now: Time) -> Result<Registered, Problem> {
+    fn resume(&mut self, request: Resume, now: Time) -> Result<Resumed, Problem> {
+        let events = self.rules(now)?.resume(request)?;
+        let count = events.len();
+        events.into_iter().try_for_each(|body| self.stage(body, now).map(drop))?;
+        Ok(Resumed { changed: count > 0, revision: self.revision(), count })
+    }
+
+    fn register(&mut self, mut register: Register, now: Time) -> Result<Registered, Problem> {
         let world = self.world()?;
+        if register.watch_all {
+            register.watches.extend(world.map.declarations().iter().map(|node| node.name.clone()));
+        }
+        let selected = |names: &[NodeName]| {
+            names.iter().map(|name| world.selected(name)).collect::<Result<Vec<_>, _>>()
+        };
+        let (watches, produces) = (selected(&register.watches)?, selected(&register.produces)?);
         let seq = world.agents.get(&register.agent).map_or(0, |agent| agent.seq);
         let revision = self.acknowledge(world.register(register)?, now)?.revision;
-        Ok(Registered { revision, seq })
+        Ok(Registered { revision, seq, watches, produces })
     }
 
     fn grant(&mut self, claim: Claim, now: Time) -> Result<Acquired, Problem> {
@@ -275,9 +303,22 @@ impl<S: Store> Engine<S> {
                 return Ok(Judged { case: Some(rules.world.case(dispute, finding)) });
             }
             let verdict = rules.verdict_by_rules(dispute, finding);
-            self.stage(Body::Judged(Box::new(verdict)), now)?;
+            self.pronounce(verdict, now)?;
         }
         Ok(Judged { case: None })
+    }
+
+    /// A conflict whose verdict is too large for the log goes to a person.
+    fn pronounce(&mut self, verdict: Verdict, now: Time) -> Result<(), Problem> {
+        let conflict = verdict.conflict;
+        match self.stage(Body::Judged(Box::new(verdict)), now) {
+            Err(problem) if problem.code == Code::TooLarge => {
+                let rules = self.rules(now)?;
+                let referral = rules.referral(&rules.world.disputes[&conflict], &problem);
+                self.stage(Body::Judged(Box::new(referral)), now).map(drop)
+            }
+            staged => staged.map(drop),
+        }
     }
 
     /// Advice on a conflict that is no longer open comes too late, and changes nothing.
@@ -287,8 +328,7 @@ impl<S: Store> Engine<S> {
             return Err(Problem::invalid("`seen` must be that of the case"));
         }
         if let Some(dispute) = rules.world.disputes.get(&id).filter(|dispute| dispute.is_open()) {
-            let verdict = rules.advised(dispute, advice);
-            self.stage(Body::Judged(Box::new(verdict)), now)?;
+            self.pronounce(rules.advised(dispute, advice), now)?;
         }
         self.reader()?.conflict(id)
     }

@@ -5,9 +5,12 @@ mod effort;
 mod execute;
 mod staging;
 
+use std::collections::BTreeSet;
+
+use mwa_map::HarnessMap;
 use mwa_protocol::{
     AgentName, Code, Notice, Problem, Request, Revision, Time,
-    event::{Body, Commit, Event},
+    event::{Body, Commit, Event, FORMAT},
     to_json,
 };
 
@@ -17,12 +20,11 @@ use crate::{
     Store,
     apply::damaged,
     archive::{Archive, unreadable},
-    decide::compile,
     state::World,
 };
 
 /// The version of the index's rows and of snapshots. After a change, both are rebuilt from the log.
-pub const INDEX_VERSION: u32 = 2;
+pub const INDEX_VERSION: u32 = 3;
 
 /// History is indexed in memory, and goes to the store once there is this much of it.
 const UNFLUSHED_BYTES: usize = 8 * 1024 * 1024;
@@ -54,7 +56,7 @@ pub struct Effects {
     pub work: bool,
     /// The map or a registration changed.
     pub routes: bool,
-    /// The batch leaves the world settled.
+    /// The batch leaves the world settled, or stuck.
     pub settled: bool,
 }
 
@@ -131,13 +133,14 @@ impl<S: Store> Engine<S> {
 
     /// Ends a batch: stages whatever follows by itself, and gives all that is staged.
     pub fn seal(&mut self, now: Time) -> Result<(Vec<Sealed>, Effects), Problem> {
+        self.upgrade(now)?;
         self.follow_up(now)?;
         let mut effects = std::mem::take(&mut self.effects);
         let disputes = self.world.as_ref().map(|world| &world.disputes);
         effects.opened.retain(|id| {
             disputes.and_then(|all| all.get(id)).is_some_and(|dispute| dispute.is_open())
         });
-        effects.settled = self.is_settled();
+        effects.settled = self.is_settled() || self.world.as_ref().is_some_and(World::is_stuck);
         Ok((self.staged.take(), effects))
     }
 
@@ -151,17 +154,51 @@ impl<S: Store> Engine<S> {
         if self.must_flush() { self.flush() } else { Ok(()) }
     }
 
+    /// Whether the world still has the rules of an earlier format. The next [`seal`](Self::seal)
+    /// brings it up to date, and until then it only answers reads.
+    pub fn is_outdated(&self) -> bool {
+        self.world.as_ref().is_some_and(|world| world.format < FORMAT)
+    }
+
+    fn upgrade(&mut self, now: Time) -> Result<(), Problem> {
+        if self.is_outdated() {
+            self.stage(Body::Upgraded { format: FORMAT }, now)?;
+        }
+        Ok(())
+    }
+
+    fn current(&self) -> Option<&World> {
+        self.world.as_ref().filter(|_| !self.is_outdated())
+    }
+
     fn follow_up(&mut self, now: Time) -> Result<(), Problem> {
-        self.expire_claims(now)?;
-        while let Some(body) = self.world.as_ref().and_then(World::due_event) {
+        self.catch_up(now)?;
+        while let Some(body) = self.current().and_then(World::due_event) {
             self.stage(body, now)?;
         }
         Ok(())
     }
 
-    fn expire_claims(&mut self, now: Time) -> Result<(), Problem> {
-        while let Some(body) = self.world.as_ref().and_then(|world| world.expired_claim(now)) {
+    /// Stages what no operation may see undone.
+    fn catch_up(&mut self, now: Time) -> Result<(), Problem> {
+        while let Some(body) = self.current().and_then(|world| world.expired_claim(now)) {
             self.stage(body, now)?;
+        }
+        self.take_steps(now)
+    }
+
+    /// A step that is too large for the log stays owed, and its node stays as it is.
+    fn take_steps(&mut self, now: Time) -> Result<(), Problem> {
+        let mut passed = BTreeSet::new();
+        let next = |world: &World, passed: &BTreeSet<_>| {
+            world.review.iter().map(|&(_, id)| id).find(|id| !passed.contains(id))
+        };
+        while let Some(id) = self.current().and_then(|world| next(world, &passed)) {
+            match self.rules(now)?.step(id).map(|body| self.stage(body, now)) {
+                Some(Ok(_)) => {}
+                Some(Err(problem)) if problem.code != Code::TooLarge => return Err(problem),
+                _ => _ = passed.insert(id),
+            }
         }
         Ok(())
     }
@@ -184,8 +221,8 @@ impl<S: Store> Engine<S> {
     fn apply(&mut self, event: &Event, json: Option<&[u8]>) -> Result<(), Problem> {
         let world = match (&mut self.world, &event.body) {
             (Some(world), _) => world,
-            (empty, Body::Created { map }) => {
-                empty.insert(World::empty(compile(map).map_err(damaged)?))
+            (empty, Body::Created { map, .. }) => {
+                empty.insert(World::empty(HarnessMap::from_log(map)))
             }
             _ => return Err(damaged("it does not begin by creating the world")),
         };

@@ -5,8 +5,10 @@
 
 use itertools::Itertools;
 use mwa_protocol::{
-    Claim, NodeName, Problem, Revision,
-    event::{Action, Body, Effects, Episode, Event, FactRef, Input, Outcome, Verdict, Written},
+    Claim, NodeName, Problem, Revision, Value,
+    event::{
+        Action, Body, Effects, Episode, Event, FactRef, Input, Outcome, RunRef, Verdict, Written,
+    },
     limits,
 };
 
@@ -26,6 +28,10 @@ impl World {
         let fault = match &event.body {
             Body::Written(written) => self.check_written(written),
             Body::Judged(verdict) => self.check_verdict(verdict),
+            Body::Rested { node, fact, inputs } => {
+                demand(self.stands(node, *fact), "moves a fact that does not stand")
+                    .and(self.check_inputs(inputs))
+            }
             Body::Claimed { claim } => self.check_claim(claim),
             _ => Ok(()),
         };
@@ -54,7 +60,16 @@ impl World {
 
     fn check_episode(&self, episode: &Episode) -> Fault {
         demand(self.map.find(&episode.node).is_some(), "names an unknown node")?;
-        let depth = episode.value.depth().max(episode.asserted().depth());
+        let values =
+            episode.whole_value().into_iter().chain(&episode.removed).chain([&episode.value]);
+        let depth = values.map(Value::depth).max().unwrap_or(0);
+        let is_on_map = |run: &RunRef| {
+            self.map.find(&run.node).is_some()
+                || matches!(episode.outcome, Outcome::Rejected { .. })
+        };
+        demand(episode.run.as_ref().is_none_or(is_on_map), "is part of a run on an unknown node")?;
+        let has_list = self.standing(episode.node.as_str()).is_some();
+        demand(episode.removed.is_none() || has_list, "edits a list that does not stand")?;
         demand(depth <= limits::VALUE_DEPTH, "has a value that is nested too deep")?;
         self.check_inputs(&episode.inputs)?;
         let (standing, own) = (self.standing_revision(&episode.node), self.revision.next());

@@ -109,7 +109,7 @@ impl Importer {
                 Some(_) => format!("the line is cut off or damaged ({problem})"),
             })?;
         match fields.get("mwa_export").filter(|_| self.header.is_none()) {
-            Some(format) if *format != FORMAT => {
+            Some(format) if (1..=FORMAT).all(|known| *format != known) => {
                 return Err(format!(
                     "the export has format {format} and this mwa reads format {FORMAT}; upgrade mwa"
                 ));

@@ -95,6 +95,7 @@ impl Redaction {
             }
             None => episode.value = self.struck(&episode.value),
         }
+        episode.removed.iter_mut().for_each(|removed| *removed = self.struck(removed));
         episode.reason.iter_mut().for_each(|reason| self.strike(reason));
         episode.resolution.iter_mut().for_each(|resolution| self.resolution(resolution));
         for input in &mut episode.inputs {

@@ -85,7 +85,8 @@ impl<S: Store> Reader<'_, S> {
                 self.standpoint(revision, &episode)?;
             let bytes =
                 bytes + resolution.as_ref().map_or(0, |resolution| 200 * resolution.scoring.len());
-            let Episode { action, value, confidence, reason, valid_from, inputs, .. } = episode;
+            let Episode { action, value, removed, confidence, reason, valid_from, inputs, .. } =
+                episode;
             let inputs = based_on(&inputs);
             let view = EpisodeView {
                 revision,
@@ -93,6 +94,7 @@ impl<S: Store> Reader<'_, S> {
                 agent,
                 action,
                 value,
+                removed,
                 status,
                 confidence,
                 reason,

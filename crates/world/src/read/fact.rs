@@ -3,12 +3,13 @@
 use std::{collections::VecDeque, ops::Bound};
 
 use mwa_protocol::{
-    Fact, GetFact, GetWorld, NodeName, Problem, Reading, Revision, Time, WorldView, event::Input,
+    Fact, GetFact, GetWorld, NodeName, Problem, Reading, Revision, Time, WorldView,
+    event::{Input, Role},
 };
 
 use super::{
     Reader,
-    page::{after_name, name_cursor, page},
+    page::{after_name, at_revision, name_cursor, page},
 };
 use crate::{
     Store,
@@ -26,17 +27,28 @@ impl<S: Store> Reader<'_, S> {
     }
 
     pub fn world_view(&self, request: GetWorld) -> Result<WorldView, Problem> {
-        let (world, at) = (self.world, self.revision(request.at)?);
-        let prefix =
-            request.family.as_ref().map(|family| self.member_prefix(family)).transpose()?;
-        let prefix = prefix.unwrap_or_default();
-        let start = match after_name(request.cursor.as_deref())? {
+        let (first_page, cursor) = at_revision(request.cursor.as_deref())?;
+        let (world, at) = (self.world, self.revision(request.at.or(first_page))?);
+        let (prefix, only) = match (&request.family, &request.select) {
+            (None, None) => (String::new(), None),
+            (Some(family), None) => (self.member_prefix(family)?, None),
+            (None, Some(name)) => match world.selected(name)? {
+                family if world.family_named(&family).is_some() => {
+                    (self.member_prefix(&family)?, None)
+                }
+                node => (node.to_string(), Some(node)),
+            },
+            _ => return Err(Problem::invalid("give `family` or `select`, not both")),
+        };
+        let start = match after_name(cursor)? {
             Bound::Excluded(name) if name >= prefix => Bound::Excluded(name),
             _ => Bound::Included(prefix.clone()),
         };
         let names =
             world.names.range::<str, _>((start.as_ref().map(String::as_str), Bound::Unbounded));
-        let names = names.take_while(|(name, _)| name.as_str().starts_with(&prefix));
+        let names = names.take_while(|(name, _)| {
+            name.as_str().starts_with(&prefix) && only.as_ref().is_none_or(|only| only == *name)
+        });
         let facts =
             names.filter(|&(_, &id)| world[id].last_change.is_some() || request.valid_at.is_some());
         let facts = facts.filter_map(|(name, _)| {
@@ -46,12 +58,21 @@ impl<S: Store> Reader<'_, S> {
                 ((name.clone(), fact), bytes)
             }))
         });
-        let (facts, next) = page(request.limit, facts, |(name, _)| name_cursor(name.as_str()))?;
+        let cursor_of = |(name, _): &(NodeName, _)| format!("{at}.{}", name_cursor(name.as_str()));
+        let (facts, next) = page(request.limit, facts, cursor_of)?;
         let (settled, waiting) = match at == world.revision {
             true => (world.is_settled(), world.waiting()),
             false => (self.archive.was_settled(at)?, Vec::new()),
         };
-        Ok(WorldView { revision: at, settled, waiting, facts: facts.into_iter().collect(), next })
+        let stuck = at == world.revision && world.is_stuck();
+        Ok(WorldView {
+            revision: at,
+            settled,
+            stuck,
+            waiting,
+            facts: facts.into_iter().collect(),
+            next,
+        })
     }
 
     fn member_prefix(&self, family: &NodeName) -> Result<String, Problem> {
@@ -92,19 +113,24 @@ impl<S: Store> Reader<'_, S> {
     pub(super) fn as_written(&self, node: &NodeName, revision: Revision) -> Result<Fact, Problem> {
         let Recorded { agent, time, episode } =
             self.archive.episode(node, revision)?.ok_or_else(unreadable)?;
+        let assumed = episode.inputs.iter().filter(|it| it.assumed).map(|it| it.node.clone());
+        let owner = episode.run.as_ref().filter(|run| run.role == Role::Beside);
         Ok(Fact {
-            value: episode.asserted().clone(),
+            assumed: assumed.collect(),
+            missing: Vec::new(),
+            belongs_to: owner.map(|run| run.node.clone()).into_iter().collect(),
             revision,
             supporters: vec![agent.clone()],
             agent,
             confidence: episode.confidence,
-            reason: episode.reason,
+            reason: episode.reason.clone(),
             inputs: based_on(&episode.inputs),
             stale: false,
             stale_path: Vec::new(),
             contested: false,
             valid_from: episode.valid_from.unwrap_or(time),
             valid_to: None,
+            value: self.archive.asserted(episode)?,
         })
     }
 
@@ -133,6 +159,9 @@ impl<S: Store> Reader<'_, S> {
             reason,
             supporters: fact.supporters,
             inputs: fact.inputs.into_iter().collect(),
+            assumed: fact.assumed,
+            missing: fact.missing,
+            belongs_to: fact.belongs_to,
             stale: version.stale.is_some(),
             stale_path: self.stale_path(node, version.stale, at, steps)?,
             contested: fact.contested,

@@ -51,6 +51,7 @@ impl<S: Store> Reader<'_, S> {
             }
             let mut fact = standing.map_or_else(|| self.as_written(&node, revision), Ok)?;
             fact.inputs = self.member_by_member(fact.inputs)?;
+            fact.missing.iter().for_each(|member| _ = fact.inputs.remove(member));
             let read = fact.inputs.iter().filter(|(_, revision)| **revision != Revision::UNSET);
             pending.extend(
                 read.map(|(node, &revision)| (node.clone(), revision))

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, ops::Bound};
 use itertools::Either;
 use mwa_map::DeclarationId;
 use mwa_protocol::{
-    AgentView, Agents, Claims, Code, GetAgents, GetClaims, GetLog, GetMap, Log, MapView, NodeName,
-    Problem, Revision, Routes, Summary, event::Body,
+    AgentView, Agents, Claims, Code, GetAgents, GetClaims, GetLog, GetMap, GetParents, Log,
+    MapView, NodeName, Parents, Problem, Revision, Routes, Summary, event::Body,
 };
 
 use super::{
@@ -29,7 +29,7 @@ impl<S: Store> Reader<'_, S> {
     pub fn map(&self, GetMap { at }: GetMap) -> Result<MapView, Problem> {
         let revision = self.archive.map_revision(self.revision(at)?)?.unwrap_or_default();
         match self.archive.event(revision)?.map(|event| event.body) {
-            Some(Body::Created { map } | Body::MapChanged { map, .. }) => {
+            Some(Body::Created { map, .. } | Body::MapChanged { map, .. }) => {
                 Ok(MapView { map, revision })
             }
             _ => Err(Problem::new(Code::UnknownRevision, "the world has no map before revision 1")),
@@ -79,6 +79,10 @@ impl<S: Store> Reader<'_, S> {
             claim.token.to_string()
         })?;
         Ok(Claims { claims, next })
+    }
+
+    pub fn parents(&self, GetParents { node }: &GetParents) -> Result<Parents, Problem> {
+        Ok(Parents { parents: self.world.parent_names(node, self.world.map.resolve(node)?) })
     }
 
     pub fn routes(&self) -> Result<Routes, Problem> {

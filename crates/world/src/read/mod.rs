@@ -11,11 +11,7 @@ mod waiting;
 
 use mwa_protocol::{Code, NodeName, Problem, Revision, Value};
 
-use crate::{
-    Store,
-    archive::{Archive, unreadable},
-    state::World,
-};
+use crate::{Store, archive::Archive, state::World};
 
 pub(crate) struct Reader<'a, S> {
     pub world: &'a World,
@@ -48,13 +44,7 @@ impl<S: Store> Reader<'_, S> {
         match self.world.standing(node.as_str()) {
             _ if revision == Revision::UNSET => Ok(Value::default()),
             Some(fact) if fact.position.revision == revision => Ok(fact.position.value.clone()),
-            _ => Ok(self
-                .archive
-                .episode(node, revision)?
-                .ok_or_else(unreadable)?
-                .episode
-                .asserted()
-                .clone()),
+            _ => self.archive.value(node, revision),
         }
     }
 }

@@ -12,14 +12,19 @@ use super::{
 use crate::{
     Store,
     budget::{Budget, text_bytes},
-    state::{Slot, SlotId, World},
+    state::{Basis, Slot, SlotId, World},
 };
 
 impl World {
     /// What a producer needs to redo a node now.
     pub fn redo(&self, id: SlotId) -> Redo {
         let slot = &self[id];
-        let sources = self.current_sources(id, slot.inputs());
+        // In format 1 a `redo` also brought what earlier runs had looked up.
+        let mut sources =
+            self.current_sources(id, if self.has_runs() { &[] } else { slot.inputs() });
+        for basis in &mut sources {
+            *basis = self.renewed(Basis { partial: self.takes_partly(id, basis.slot), ..*basis });
+        }
         let mut based_on = self.based_on(&sources);
         based_on.insert(slot.name.clone(), slot.revision());
         let mut redo = Redo {
@@ -28,12 +33,19 @@ impl World {
             changed: self.changes(slot),
             based_on,
             omitted: Vec::new(),
+            missing: self.missing(&sources),
         };
 
-        let named: usize = redo.based_on.keys().map(|node| text_bytes(node.as_str()) + 20).sum();
+        let named: usize = redo
+            .based_on
+            .keys()
+            .chain(&redo.missing)
+            .map(|node| text_bytes(node.as_str()) + 20)
+            .sum();
         let mut room = limits::NOTICE_BYTES.saturating_sub(named);
-        for source in sources.iter().map(|basis| &self[basis.slot]) {
-            let nodes = source.members().map(|member| &self[member]).chain([source]);
+        for (source, partial) in sources.iter().map(|basis| (&self[basis.slot], basis.partial)) {
+            let members = source.members().map(|member| &self[member]);
+            let nodes = members.filter(|member| !(partial && member.stuck)).chain([source]);
             let set: Vec<_> = nodes.filter_map(|node| Some((&node.name, node.value()?))).collect();
             let bytes =
                 set.iter().map(|(node, value)| text_bytes(node.as_str()) + value.bytes()).sum();

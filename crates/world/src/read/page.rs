@@ -63,3 +63,13 @@ pub(super) fn after_name(cursor: Option<&str>) -> Result<Bound<String>, Problem>
     let name = hex::decode(cursor).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     name.map(Bound::Excluded).ok_or_else(bad_cursor)
 }
+
+/// Parts a cursor into the revision at which its first page was read, if it has one, and the rest.
+pub(super) fn at_revision(
+    cursor: Option<&str>,
+) -> Result<(Option<Revision>, Option<&str>), Problem> {
+    match cursor.and_then(|cursor| cursor.split_once('.')) {
+        Some((at, rest)) => Ok((Some(Revision(after_number(Some(at))?)), Some(rest))),
+        None => Ok((None, cursor)),
+    }
+}

@@ -4,16 +4,34 @@ use mwa_protocol::{AgentName, Cause, Waiting, limits::WAITING};
 
 use crate::state::{Cycles, RedoState, SlotId, World};
 
+/// This many failures are given in full.
+const ERRORS: usize = 20;
+
 impl World {
     pub fn waiting(&self) -> Vec<Waiting> {
         let mut cycles = Cycles::default();
-        let unsettled = || self.unsettled.iter().map(|&(_, id)| id);
-        let causes = unsettled().filter(|&id| self.cause(id) != Cause::Upstream);
-        let knock_ons = unsettled().filter(|&id| self.cause(id) == Cause::Upstream);
-        causes.chain(knock_ons).take(WAITING).map(|id| self.explain_wait(id, &mut cycles)).collect()
+        let (mut causes, mut knock_ons) = (Vec::new(), Vec::new());
+        for &(_, id) in &self.unsettled {
+            match self.cause(id, &mut cycles) {
+                Cause::Upstream => knock_ons.push((id, Cause::Upstream)),
+                cause => causes.push((id, cause)),
+            }
+            if causes.len() == WAITING {
+                break;
+            }
+        }
+        let all = causes.into_iter().chain(knock_ons).take(WAITING);
+        let mut waiting: Vec<_> =
+            all.map(|(id, cause)| self.explain_wait(id, cause, &mut cycles)).collect();
+        waiting
+            .iter_mut()
+            .filter(|it| it.error.is_some())
+            .skip(ERRORS)
+            .for_each(|it| it.error = None);
+        waiting
     }
 
-    fn cause(&self, id: SlotId) -> Cause {
+    fn cause(&self, id: SlotId, cycles: &mut Cycles) -> Cause {
         let slot = &self[id];
         match (self.dispute_on(slot), &slot.redo) {
             (Some(dispute), _) if dispute.is_open() => Cause::Arbiter,
@@ -22,18 +40,46 @@ impl World {
             (_, RedoState::Stopped) => Cause::LapBudget,
             (_, RedoState::Held { .. }) => Cause::Failed,
             (_, RedoState::Outstanding { .. }) => Cause::Redo,
-            _ if slot.has_changed_input() && !self.has_producer(id) => Cause::NoProducer,
+            _ if self.is_a_persons(id) => {
+                let is_next = slot.has_changed_input()
+                    && self.blocker(id, cycles.of(self, id).as_deref()).is_none();
+                if is_next { Cause::Person } else { Cause::Upstream }
+            }
+            _ if self.has_producer(id) || self.pending_owner(id).is_some() => Cause::Upstream,
+            _ if self.is_approval(id) && self.ready.contains(&self.rank(id)) => Cause::Person,
+            _ if slot.has_changed_input() => Cause::NoProducer,
             _ => Cause::Upstream,
         }
     }
 
-    fn explain_wait(&self, id: SlotId, cycles: &mut Cycles) -> Waiting {
-        let (slot, cause, user) = (&self[id], self.cause(id), AgentName::USER);
+    /// A node that the fact belongs to, and that is to run again.
+    fn pending_owner(&self, id: SlotId) -> Option<SlotId> {
+        self[id].position()?.owners().find(|&owner| {
+            let slot = &self[owner];
+            slot.blocking
+                && (slot.has_changed_input() || slot.expected || slot.runs.unfinished.is_some())
+        })
+    }
+
+    fn explain_wait(&self, id: SlotId, cause: Cause, cycles: &mut Cycles) -> Waiting {
+        let (slot, user) = (&self[id], AgentName::USER);
         let conflict = slot.dispute.unwrap_or_default();
         let through = slot.stale.map(|staleness| staleness.through);
+        let input = through.map_or("an input", |input| self[input].name.as_str());
         let (detail, agents) = match (cause, self.claim_on(slot), &slot.redo) {
             (Cause::Arbiter, ..) => {
                 (format!("conflict {conflict} is with the arbiter"), Vec::new())
+            }
+            (Cause::Person, ..) if slot.dispute.is_none() && slot.is_set() => {
+                let other_way =
+                    if self.has_producer(id) { ", or retract it to have it produced" } else { "" };
+                let detail = format!(
+                    "{input} has changed since a person wrote this; write it again to confirm it{other_way}"
+                );
+                (detail, vec![user])
+            }
+            (Cause::Person, ..) if slot.dispute.is_none() => {
+                ("only a person may write it, and its parents are set".to_owned(), vec![user])
             }
             (Cause::Person, ..) => {
                 (format!("conflict {conflict} needs a person's ruling"), vec![user])
@@ -43,7 +89,8 @@ impl World {
                 vec![claim.agent.clone()],
             ),
             (Cause::LapBudget, ..) => (self.lap_report(id, cycles), vec![user]),
-            (_, _, RedoState::Held { agent, reason }) => {
+            (_, _, RedoState::Held { agent, reason, .. }) => {
+                let reason = reason.lines().next().unwrap_or_default();
                 let detail = format!(
                     "{agent} could not produce it: {reason:.500}; change an input, write it, or ask for a redo"
                 );
@@ -57,7 +104,6 @@ impl World {
                 )
             }
             (Cause::NoProducer, ..) => {
-                let input = through.map_or("an input", |input| self[input].name.as_str());
                 let author =
                     slot.position().map(|fact| fact.agent.clone()).filter(|agent| !agent.is_user());
                 (
@@ -69,7 +115,9 @@ impl World {
             }
             _ => {
                 let blocker = self.blocker(id, cycles.of(self, id).as_deref());
-                let first = blocker.or(through.filter(|_| !slot.has_changed_input()));
+                let first = blocker
+                    .or(self.pending_owner(id))
+                    .or(through.filter(|_| !slot.has_changed_input()));
                 let detail = first.map_or("it waits for its turn in a cycle".to_owned(), |first| {
                     format!("it waits for {}", self[first].name)
                 });
@@ -78,6 +126,18 @@ impl World {
         };
         let cycle =
             if cause == Cause::LapBudget { self.cycle_names(id, cycles) } else { Vec::new() };
-        Waiting { node: slot.name.clone(), cause, detail, agents, conflict: slot.dispute, cycle }
+        let error = match &slot.redo {
+            RedoState::Held { reason, .. } if cause == Cause::Failed => Some(reason.clone()),
+            _ => None,
+        };
+        Waiting {
+            node: slot.name.clone(),
+            cause,
+            detail,
+            agents,
+            conflict: slot.dispute,
+            cycle,
+            error,
+        }
     }
 }

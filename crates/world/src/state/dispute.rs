@@ -18,6 +18,8 @@ pub(crate) struct Dispute {
     pub waiters: Vec<Waiter>,
     /// Why it is with a person, if it is.
     pub escalation: Option<Resolution>,
+    /// The rules brought a beaten rival back into it.
+    pub reopened: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,6 +50,7 @@ impl Dispute {
             clashing: Vec::new(),
             waiters: Vec::new(),
             escalation: None,
+            reopened: false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use mwa_protocol::{AgentName, Digest};
 
-use super::{Backers, Slot, SlotId, World};
+use super::{Backers, Comeback, Slot, SlotId, World};
 use crate::scoring::Candidate;
 
 fn candidate(value: Digest, backers: &Backers, impact: f64) -> Candidate<'_> {
@@ -12,8 +12,9 @@ fn candidate(value: Digest, backers: &Backers, impact: f64) -> Candidate<'_> {
 impl Slot {
     /// Beaten values cannot win, but their support still casts doubt on the others.
     pub fn beaten_candidates(&self, impact: f64) -> impl Iterator<Item = Candidate<'_>> {
-        let backed = self.beaten.iter().filter(|beaten| !beaten.backers.is_empty());
-        backed.map(move |beaten| candidate(beaten.value, &beaten.backers, impact))
+        let beaten = self.beaten.iter().filter(|beaten| beaten.comeback != Comeback::Displaced);
+        let backed = beaten.map(|beaten| &beaten.position).filter(|it| !it.backers.is_empty());
+        backed.map(move |beaten| candidate(beaten.value.digest(), &beaten.backers, impact))
     }
 }
 

@@ -5,7 +5,10 @@ mod directory;
 mod dispute;
 mod evidence;
 mod lineage;
+mod review;
+mod run;
 mod slot;
+mod support;
 mod topology;
 
 use std::{
@@ -16,13 +19,16 @@ use std::{
 
 use mwa_map::{Declaration, DeclarationId, HarnessMap};
 use mwa_protocol::{AgentName, Claim, NodeName, Revision, Time};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) use self::{
     cycle::{BackwardInputs, Cycle, Cycles},
     directory::{Agent, Directory},
     dispute::{Challenger, Dispute, Waiter},
+    review::Step,
+    run::{OwnChange, Runs, Unfinished},
     slot::*,
+    support::*,
 };
 use crate::scoring::TrackRecord;
 
@@ -30,6 +36,11 @@ use crate::scoring::TrackRecord;
 pub(crate) struct World {
     pub revision: Revision,
     pub time: Time,
+    /// The format whose rules hold, and the revision at which they began to.
+    pub format: u32,
+    pub rules_from: Revision,
+    /// The last write or retraction that somebody sent.
+    pub last_write: Revision,
     pub map: SharedMap,
     pub map_revision: Revision,
     /// The last change to the map or to a registration.
@@ -49,7 +60,9 @@ pub(crate) struct World {
     pub ready: BTreeSet<Rank>,
     /// Slots that are owed a `redo`, or whose chain is to be stopped.
     pub due: BTreeSet<Rank>,
-    /// Slots whose last `redo` came to nothing.
+    /// Slots that are owed a [`Step`].
+    pub review: BTreeSet<Rank>,
+    /// Slots whose last `redo` came to nothing, or whose chain is stopped.
     pub held: BTreeSet<SlotId>,
     pub unsettled: BTreeSet<Rank>,
 }
@@ -62,6 +75,9 @@ impl World {
         Self {
             revision: Revision::UNSET,
             time: Time::default(),
+            format: 1,
+            rules_from: Revision::UNSET,
+            last_write: Revision::UNSET,
             map: map.into(),
             map_revision: Revision::UNSET,
             routes_revision: Revision::UNSET,
@@ -78,6 +94,7 @@ impl World {
             track_record: TrackRecord::default(),
             ready: BTreeSet::new(),
             due: BTreeSet::new(),
+            review: BTreeSet::new(),
             held: BTreeSet::new(),
             unsettled: BTreeSet::new(),
         }
@@ -119,16 +136,9 @@ impl World {
         self.disputes.get(&slot.dispute?)
     }
 
-    pub fn has_changed(&self, basis: &Basis) -> bool {
-        self[basis.slot].digest() != basis.digest
-    }
-
-    pub fn any_changed(&self, inputs: &[Basis]) -> bool {
-        inputs.iter().any(|basis| self.has_changed(basis))
-    }
-
-    pub fn is_fresh(&self, position: &Position) -> bool {
-        position.inputs.iter().all(|basis| !self.has_changed(basis) && !self[basis.slot].is_stale())
+    /// Whether runs and supports are in force. Events of format 1 are applied without them.
+    pub fn has_runs(&self) -> bool {
+        self.format >= 2
     }
 
     /// That of its highest supporter.
@@ -184,7 +194,6 @@ impl Serialize for SharedMap {
 
 impl<'de> Deserialize<'de> for SharedMap {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let document = serde_json::Value::deserialize(deserializer)?;
-        HarnessMap::from_document(&document).map(Self::from).map_err(D::Error::custom)
+        Ok(HarnessMap::from_log(&serde_json::Value::deserialize(deserializer)?).into())
     }
 }

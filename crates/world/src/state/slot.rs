@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mwa_protocol::{AgentName, Confidence, Digest, NodeName, Revision, Time, Value};
+use mwa_protocol::{AgentName, Digest, NodeName, Revision, Time, Value};
 use serde::{Deserialize, Serialize};
 
+use super::{Author, Position, Runs};
 use crate::scoring::Lesson;
 
 /// Slots are made only while an event is applied, so replay gives the same ids.
@@ -24,6 +25,8 @@ pub(crate) struct Slot {
     pub children: BTreeSet<SlotId>,
     /// Slots whose standing fact has this one as an input.
     pub dependants: BTreeSet<SlotId>,
+    /// Slots to assess again when this one next changes. Each asks anew if it still cares.
+    pub awaited_by: BTreeSet<SlotId>,
     pub fact: Option<Box<Standing>>,
     pub last_change: Option<Box<Change>>,
     pub chain: Chain,
@@ -35,6 +38,7 @@ pub(crate) struct Slot {
     pub lesson: Lesson,
     pub claim: Option<Revision>,
     pub redo: RedoState,
+    pub runs: Runs,
     /// A `redo` lapsed unanswered, so the next answer may be to that one and not to the next.
     pub answer_overdue: bool,
     pub stale: Option<Staleness>,
@@ -42,6 +46,8 @@ pub(crate) struct Slot {
     pub expected: bool,
     /// Stale, being judged or expected, so whatever is below it waits.
     pub blocking: bool,
+    /// It blocks because it has failed, or something that it waits for has.
+    pub stuck: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -49,35 +55,26 @@ pub(crate) struct Family {
     /// Unset members too.
     pub members: BTreeSet<SlotId>,
     pub digest: Digest,
-    /// The last revision at which a member changed.
+    /// The last revision at which either digest changed.
     pub revision: Revision,
     pub stale: BTreeSet<SlotId>,
     pub set: usize,
     pub expected: usize,
     pub blocking: usize,
+    /// The members that are expected. Without them the family as a whole is stale.
+    pub gaps: BTreeSet<SlotId>,
+    /// The members that are stuck, each with the value that `partial_digest` leaves out.
+    pub stuck: BTreeMap<SlotId, Digest>,
+    /// As a `partial` node sees it: of a stuck member, only that it is missing.
+    pub partial_digest: Digest,
 }
 
-/// Following `through` always ends at a slot with a changed input.
+/// Following `through` always ends at a slot with a changed input, or at a family with a gap.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Staleness {
     pub through: SlotId,
     /// `through` has changed, rather than being stale itself.
     pub changed: bool,
-}
-
-pub(crate) type Backers = BTreeMap<AgentName, Confidence>;
-
-/// A value with those who back it: a standing fact or a challenger.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Position {
-    pub revision: Revision,
-    pub agent: AgentName,
-    pub value: Value,
-    pub reason: Option<String>,
-    /// The highest that any supporter has stated.
-    pub confidence: Confidence,
-    pub backers: Backers,
-    pub inputs: Vec<Basis>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,6 +87,11 @@ pub(crate) struct Standing {
     pub replaced: Option<Digest>,
     /// It brought back the value that its predecessor had replaced.
     pub reverts: bool,
+    /// The support whose inputs it rests on has gone or changed.
+    pub is_adrift: bool,
+    pub has_unbacked_items: bool,
+    /// Edits of a `merge` list since it was last logged whole.
+    pub edits: u32,
 }
 
 /// An input, with the value that was read.
@@ -98,6 +100,10 @@ pub(crate) struct Basis {
     pub slot: SlotId,
     pub revision: Revision,
     pub digest: Digest,
+    /// A parent that the author did not list.
+    pub assumed: bool,
+    /// A family without its stuck members.
+    pub partial: bool,
 }
 
 /// The last time that the node was set or unset.
@@ -117,18 +123,33 @@ pub(crate) struct Chain {
     pub laps: u32,
 }
 
-/// A value that lost a conflict. It is forgotten when an ordinary update replaces the winner.
+/// A value that lost a conflict, or that a run displaced. An ordinary update makes the node forget it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Beaten {
-    pub value: Digest,
-    /// Those who still back it.
-    pub backers: Backers,
+    /// With the supports that it still has.
+    pub position: Position,
     /// Those who backed it when it lost.
-    pub losers: BTreeSet<AgentName>,
+    pub losers: Vec<Author>,
     /// The defeat stops counting when one of these changes.
     pub inputs: Vec<Basis>,
     pub conflict: Revision,
     pub reason: String,
+    pub comeback: Comeback,
+}
+
+/// When a beaten value with a fresh support is judged again.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Comeback {
+    /// It lost to a fact on another node, or under the rules of format 1.
+    Never,
+    /// Also if the winner falls.
+    IfWinnerIsStale,
+    /// It lost although the winner was stale.
+    IfWinnerFalls,
+    /// It was stale when it lost, or has not met the value that stands now.
+    WhenFresh,
+    /// It lost no conflict. The last one to be displaced stands again when the fact falls.
+    Displaced,
 }
 
 /// A retracted value that may not come back.
@@ -148,7 +169,7 @@ pub(crate) enum RedoState {
     /// Sent and unanswered. `superseded` says that something it depends on has changed since.
     Outstanding { superseded: bool },
     /// The last one came to nothing, and another would end the same way.
-    Held { agent: AgentName, reason: String },
+    Held { agent: AgentName, reason: String, inputs: Vec<Basis> },
     /// The chain has used up its laps.
     Stopped,
 }
@@ -163,6 +184,7 @@ impl Slot {
             parents: Vec::new(),
             children: BTreeSet::new(),
             dependants: BTreeSet::new(),
+            awaited_by: BTreeSet::new(),
             fact: None,
             last_change: None,
             chain: Chain::default(),
@@ -173,10 +195,12 @@ impl Slot {
             lesson: Lesson::default(),
             claim: None,
             redo: RedoState::Idle,
+            runs: Runs::default(),
             answer_overdue: false,
             stale: None,
             expected: false,
             blocking: false,
+            stuck: false,
         }
     }
 
@@ -192,6 +216,20 @@ impl Slot {
         match &self.family {
             Some(family) => family.digest,
             None => self.value().map_or(Digest::UNSET, Value::digest),
+        }
+    }
+
+    /// With `partial`, as a `partial` node sees a family.
+    pub fn digest_as(&self, partial: bool) -> Digest {
+        self.family.as_ref().filter(|_| partial).map_or(self.digest(), |it| it.partial_digest)
+    }
+
+    pub fn is_stale_as(&self, partial: bool) -> bool {
+        match self.family.as_ref().filter(|_| partial) {
+            Some(family) => {
+                family.stale.iter().chain(&family.gaps).any(|it| !family.stuck.contains_key(it))
+            }
+            None => self.is_stale(),
         }
     }
 
@@ -225,9 +263,9 @@ impl Slot {
         self.dependants.iter().copied().chain(self.member_of)
     }
 
-    /// Whatever follows it, by the map or by recorded inputs.
+    /// Whatever follows it: by the map, by recorded inputs, or because its runs write there.
     pub fn successors(&self) -> impl Iterator<Item = SlotId> {
-        self.children.iter().copied().chain(self.resting_on_it())
+        self.children.iter().chain(self.runs.beside.keys()).copied().chain(self.resting_on_it())
     }
 
     pub fn is_set(&self) -> bool {
@@ -256,21 +294,18 @@ impl Slot {
     }
 }
 
-impl Position {
-    /// Repeating oneself adds nothing, and agreement never weakens.
-    pub fn back(&mut self, agent: &AgentName, confidence: Confidence) {
-        let stated = self.backers.entry(agent.clone()).or_insert(confidence);
-        *stated = confidence.max(*stated);
-        self.confidence = confidence.max(self.confidence);
-    }
-
-    pub fn pool(&mut self, backers: &Backers) {
-        for (agent, confidence) in backers {
-            self.back(agent, *confidence);
+impl RedoState {
+    pub fn failed_inputs(&self) -> &[Basis] {
+        match self {
+            Self::Held { inputs, .. } => inputs,
+            _ => &[],
         }
     }
+}
 
-    pub fn is_only_backed_by(&self, agent: &AgentName) -> bool {
-        self.backers.len() == 1 && self.backers.contains_key(agent)
+impl Chain {
+    /// As part of the chain `root`, if that is the newer one.
+    pub fn joining(self, root: Revision) -> Self {
+        if root > self.root { Self { root, laps: 0 } } else { self }
     }
 }

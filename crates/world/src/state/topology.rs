@@ -59,7 +59,7 @@ impl World {
     pub fn relink(&mut self) {
         for slot in &mut self.slots {
             (slot.declaration, slot.family, slot.member_of) = (None, None, None);
-            (slot.stale, slot.expected, slot.blocking) = (None, false, false);
+            (slot.stale, slot.expected, slot.blocking, slot.stuck) = (None, false, false, false);
             slot.parents.clear();
             slot.children.clear();
             slot.dependants.clear();
@@ -67,6 +67,7 @@ impl World {
         self.backward_inputs = Default::default();
         self.ready.clear();
         self.due.clear();
+        self.review.clear();
         self.unsettled.clear();
         for index in 0..self.map.declarations().len() {
             let Some(name) = self.slot_name(DeclarationId(index), None) else { continue };
@@ -78,7 +79,12 @@ impl World {
         }
         let nodes = self.ids().filter(|&id| self[id].family.is_none()).collect();
         self.link(nodes);
-        self.ids().for_each(|id| self.link_inputs(id));
+        for id in self.ids() {
+            self.link_inputs(id);
+            for other in self[id].runs.beside.keys().copied().collect::<Vec<_>>() {
+                self.backward_inputs.add(self.rank(id).0, self.rank(other).0);
+            }
+        }
     }
 
     fn add(&mut self, name: NodeName) -> SlotId {
@@ -122,6 +128,7 @@ impl World {
         if let Some(family) = &mut self[whole].family {
             family.members.insert(id);
             family.digest = family.digest.toggle_member(name.as_str(), digest);
+            family.partial_digest = family.partial_digest.toggle_member(name.as_str(), digest);
             family.set += usize::from(set);
             family.revision = family.revision.max(changed_at);
         }
@@ -148,7 +155,14 @@ impl World {
 
     /// A slot as it is now.
     pub fn basis(&self, slot: SlotId) -> Basis {
-        Basis { slot, revision: self[slot].revision(), digest: self[slot].digest() }
+        let (revision, digest) = (self[slot].revision(), self[slot].digest());
+        Basis { slot, revision, digest, assumed: false, partial: false }
+    }
+
+    /// An input as it is now.
+    pub fn renewed(&self, basis: Basis) -> Basis {
+        let slot = &self[basis.slot];
+        Basis { revision: slot.revision(), digest: slot.digest_as(basis.partial), ..basis }
     }
 
     /// A node's parents and the inputs of `inputs` that the map still has, each once, as they are

@@ -1,0 +1,167 @@
+//! Follows a producer's run: what it writes beside its node, and what is left of that when it ends.
+
+use mwa_protocol::{
+    AgentName, Digest, Problem, Revision, Rule,
+    event::{Action, Episode, Outcome, Role, RunRef},
+};
+
+use super::Pass;
+use crate::state::{Basis, OwnChange, RedoState, SlotId, Support, Unfinished};
+
+impl Pass<'_> {
+    /// Notes an episode that a run sends before its answer. `before` is what `id` held.
+    pub(super) fn note_in_run(
+        &mut self,
+        id: SlotId,
+        before: Digest,
+        agent: &AgentName,
+        episode: &Episode,
+    ) -> Result<(), Problem> {
+        let Some(run) = episode.run.as_ref().filter(|run| run.role != Role::Answer) else {
+            return Ok(());
+        };
+        let is_rejected = matches!(episode.outcome, Outcome::Rejected { .. });
+        if is_rejected && !self.repeat_beaten(id, agent, episode)? {
+            return Ok(());
+        }
+        let (owner, token) = (self.slot(&run.node)?, run.token);
+        let (revision, after) = (self.world.revision, self.world[id].digest());
+        let unfinished = &mut self.world[owner].runs.unfinished;
+        unfinished.take_if(|earlier| earlier.token != token);
+        let unfinished =
+            unfinished.get_or_insert_with(|| Box::new(Unfinished { token, changes: Vec::new() }));
+        if before != after || matches!(episode.outcome, Outcome::Contested { .. }) {
+            unfinished.changes.push(OwnChange { slot: id, revision, before, after });
+        }
+        if id != owner && self.world[owner].runs.beside.insert(id, token).is_none() {
+            self.world.backward_inputs.add(self.world.rank(owner).0, self.world.rank(id).0);
+            self.doubt_cycle(id);
+        }
+        self.reassess(owner);
+        self.reassess(id);
+        Ok(())
+    }
+
+    /// A run that repeats its beaten value is rejected, but still backs it.
+    fn repeat_beaten(
+        &mut self,
+        id: SlotId,
+        agent: &AgentName,
+        episode: &Episode,
+    ) -> Result<bool, Problem> {
+        let support = self.support_of(agent, episode);
+        let is_barred =
+            episode.resolution.as_ref().is_some_and(|it| it.rule_applied == Rule::Barred);
+        let beaten = self.world[id].beaten.iter().position(|it| it.position.value == episode.value);
+        let Some(place) = beaten.filter(|_| is_barred && support.author.owner.is_some()) else {
+            return Ok(false);
+        };
+        let inputs = self.bases(id, &episode.inputs)?;
+        self.move_support(id, &support.author, episode.value.digest());
+        self.world[id].beaten[place].position.back(Support { inputs, ..support });
+        Ok(true)
+    }
+
+    /// What a run writes to another node is part of the chain that led to the run.
+    pub(super) fn join_chain(&mut self, id: SlotId, run: &RunRef) -> Result<(), Problem> {
+        let owner = self.slot(&run.node)?;
+        if owner != id {
+            self.world[id].chain = self.world[id].chain.joining(self.world.newest_chain(owner));
+        }
+        self.continues = owner != id;
+        Ok(())
+    }
+
+    /// Ends a run whose answer was not rejected. What it did not write again loses its support,
+    /// and the rest comes to rest on the answer where the map says so.
+    pub(super) fn finish_run(
+        &mut self,
+        id: SlotId,
+        agent: &AgentName,
+        episode: &Episode,
+        token: Revision,
+    ) {
+        if episode.action == Action::Retraction {
+            return self.disown(id);
+        }
+        let is_repeat = !matches!(episode.outcome, Outcome::Applied { .. });
+        let chain = is_repeat.then(|| self.chain_of_change(id, agent));
+        let changes = self.world[id].runs.changes_by(token).to_vec();
+        self.world[id].runs.unfinished = None;
+        self.end_runs(id);
+        self.reassess(id);
+        // An answer that stays the same goes round a cycle too, if what lies beside it changes.
+        let swept = self.sweep(id, token);
+        if let Some(chain) = chain.filter(|_| swept || !changes.is_empty()) {
+            self.world[id].chain = chain;
+        }
+
+        let answer = match episode.outcome {
+            Outcome::Contested { rival, .. } => {
+                Basis { revision: rival, digest: episode.value.digest(), ..self.world.basis(id) }
+            }
+            _ => self.world.basis(id),
+        };
+        for other in self.world[id].runs.beside.keys().copied().collect::<Vec<_>>() {
+            let world = &*self.world;
+            let is_child = world[other].parents.iter().any(|&parent| world.covers(parent, id));
+            let is_own = |support: &Support| support.author.owner == Some(id);
+            let own = world.positions(other).flat_map(|it| &it.supports).filter(|it| is_own(it));
+            let bound = own.map(|support| {
+                let read = support.inputs.iter().map(|&it| world.past_own_changes(it, &changes));
+                read.chain(is_child.then_some(answer)).collect()
+            });
+            let bound: Vec<Vec<_>> = bound.collect();
+            let supports = self.world.positions_mut(other).flat_map(|it| &mut it.supports);
+            supports.filter(|it| is_own(it)).zip(bound).for_each(|(it, inputs)| it.inputs = inputs);
+            self.supports_changed(other);
+        }
+    }
+
+    /// A node that is unset has nothing beside it, and no run that could go on.
+    pub(super) fn disown(&mut self, id: SlotId) {
+        if !self.world.has_runs() {
+            return;
+        }
+        let claim = self.world.claim_on(&self.world[id]).filter(|claim| claim.work);
+        let token = claim.map(|claim| claim.token);
+        if self.world[id].runs.unfinished.take().is_some() || token.is_some() {
+            self.end_runs(id);
+        }
+        if let Some(token) = token {
+            self.drop_claim(token);
+            self.set_redo(id, RedoState::Idle);
+        }
+        self.sweep(id, Revision::UNSET);
+        self.reassess(id);
+    }
+
+    pub(super) fn end_runs(&mut self, id: SlotId) {
+        if self.world.has_runs() {
+            self.world[id].runs.over = self.world.revision;
+        }
+    }
+
+    /// Withdraws the supports that the node's runs gave, except those of the run `kept`. Says
+    /// whether there were any.
+    fn sweep(&mut self, id: SlotId, kept: Revision) -> bool {
+        let beside = self.world[id].runs.beside.clone();
+        if beside.values().any(|&run| run != kept) {
+            self.doubt_cycle(id);
+        }
+        let (root, mut swept) = (self.world.newest_chain(id), false);
+        for (other, run) in beside {
+            if run != kept {
+                self.world[id].runs.beside.remove(&other);
+                let (owner, other) = (self.world.rank(id).0, self.world.rank(other).0);
+                self.world.backward_inputs.remove(owner, other);
+            }
+            if self.withdraw(other, |_, it| it.author.owner == Some(id) && it.run != kept) {
+                self.world[other].chain = self.world[other].chain.joining(root);
+                self.world.learn_from(other);
+                swept = true;
+            }
+        }
+        swept
+    }
+}

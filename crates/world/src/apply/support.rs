@@ -1,0 +1,205 @@
+//! Gives, moves and withdraws supports.
+
+use std::collections::BTreeSet;
+
+use mwa_protocol::{
+    AgentName, Digest, Item, NodeName, Problem, Revision, Value,
+    event::{Episode, Input, Outcome, Role},
+};
+
+use super::Pass;
+use crate::state::{Author, Basis, Position, SlotId, Support, backed_items, union};
+
+impl Pass<'_> {
+    /// The support that an episode gives, still without its inputs.
+    pub(super) fn support_of(&self, agent: &AgentName, episode: &Episode) -> Support {
+        let run = episode.run.as_ref().filter(|run| run.role == Role::Beside);
+        let owner = run.and_then(|run| self.world.id(run.node.as_str()));
+        Support {
+            author: Author { agent: agent.clone(), owner },
+            run: run.map_or(Revision::UNSET, |run| run.token),
+            confidence: episode.confidence,
+            inputs: Vec::new(),
+            items: episode.removed.as_ref().map(|_| BTreeSet::new()),
+        }
+    }
+
+    /// An episode's value, with no support yet.
+    pub(super) fn position(&self, agent: &AgentName, episode: &Episode, value: Value) -> Position {
+        Position {
+            revision: self.world.revision,
+            agent: agent.clone(),
+            value,
+            reason: episode.reason.clone(),
+            confidence: episode.confidence,
+            supports: Vec::new(),
+            backers: Default::default(),
+            inputs: Vec::new(),
+            abandoned: false,
+            reopened: if episode.follows { self.world.revision } else { Revision::UNSET },
+        }
+    }
+
+    /// Has the author of an applied or agreed write support the standing fact.
+    pub(super) fn supported(
+        &mut self,
+        id: SlotId,
+        agent: &AgentName,
+        episode: &Episode,
+    ) -> Result<(), Problem> {
+        let rests = !matches!(episode.outcome, Outcome::Agreed { refreshes: false, .. });
+        // In format 1 such an episode meant nothing by its inputs, and made no slots for them.
+        let inputs = match rests || self.world.has_runs() {
+            true => self.bases(id, &episode.inputs)?,
+            false => Vec::new(),
+        };
+        let support = Support { inputs: inputs.clone(), ..self.support_of(agent, episode) };
+        if episode.removed.is_some() {
+            self.edit_supports(id, support, episode);
+            return Ok(());
+        }
+        // What was made from old inputs does not spoil what the author gave before.
+        let is_late = !rests && support.author.owner.is_none() && self.world.any_changed(&inputs);
+        let Some(fact) = self.world[id].fact.as_mut() else { return Ok(()) };
+        let earlier = fact.position.place_of(&support).filter(|_| is_late);
+        let kept = earlier.map(|place| fact.position.supports[place].inputs.clone());
+        if !episode.follows {
+            fact.position.back(Support { inputs: kept.unwrap_or(support.inputs), ..support });
+        }
+        match rests {
+            true => self.rest_on(id, inputs),
+            false => self.check_ground(id),
+        }
+        Ok(())
+    }
+
+    /// In a `merge` list each author backs its own items, and the list rests on all their inputs.
+    fn edit_supports(&mut self, id: SlotId, mut support: Support, episode: &Episode) {
+        let digests = |list: &Value| list.items().iter().map(Item::digest).collect::<BTreeSet<_>>();
+        let removed = episode.removed.as_ref().map(digests).unwrap_or_default();
+        let Some(mut fact) = self.world[id].fact.take() else { return };
+        let list = &mut fact.position;
+        list.itemise();
+        if !removed.is_empty() {
+            let is_emptied = |items: &BTreeSet<_>| !items.is_empty() && items.is_subset(&removed);
+            list.withdraw(|old| old.items.as_ref().is_some_and(is_emptied));
+            let backed = list.supports.iter_mut().flat_map(|old| &mut old.items);
+            backed.for_each(|items| items.retain(|item| !removed.contains(item)));
+        }
+        if !episode.follows {
+            let mut items = digests(&episode.value);
+            let is_answer = episode.run.as_ref().is_some_and(|run| run.role == Role::Answer);
+            let own = list.place_of(&support);
+            if self.has_seen_all(episode, list, &items) && !self.world.any_changed(&support.inputs)
+            {
+                let has_the_say = is_answer || support.author.agent.is_user();
+                self.vouch(list, own, has_the_say, &support.inputs);
+            }
+            if let Some(old) = own.map(|place| &mut list.supports[place]) {
+                let mut backed = old.items.take().unwrap_or_default();
+                backed.extend(items);
+                items = backed;
+                if !is_answer {
+                    support.inputs = union(support.inputs.iter().chain(&old.inputs));
+                }
+            }
+            list.back(Support { items: Some(items), ..support });
+        }
+        let inputs = union(list.supports.iter().flat_map(|support| &support.inputs));
+        fact.has_unbacked_items &= !episode.follows;
+        self.world[id].fact = Some(fact);
+        self.rest_on(id, inputs);
+    }
+
+    /// Whether the author read the list that it edits, or wrote every item of it.
+    fn has_seen_all(&self, episode: &Episode, list: &Position, items: &BTreeSet<Digest>) -> bool {
+        let (Outcome::Applied { replaces: edited, .. } | Outcome::Agreed { fact: edited, .. }) =
+            episode.outcome
+        else {
+            return false;
+        };
+        episode.saw == Some(edited)
+            || list.supports.iter().flat_map(|old| &old.items).all(|old| old.is_subset(items))
+    }
+
+    /// An author that has seen the whole list answers for the changes that it read, and for all of
+    /// those behind its own items. Items that belong to a node wait for that node's next run.
+    fn vouch(&self, list: &mut Position, own: Option<usize>, for_all: bool, read: &[Basis]) {
+        let was_read = |basis: &Basis| read.iter().any(|it| it.slot == basis.slot && !it.assumed);
+        let plain =
+            list.supports.iter_mut().enumerate().filter(|(_, it)| it.author.owner.is_none());
+        for (place, support) in plain {
+            let is_answered = |basis: &Basis| for_all || own == Some(place) || was_read(basis);
+            support.inputs.retain(|basis| !(self.world.has_changed(basis) && is_answered(basis)));
+        }
+    }
+
+    pub(super) fn rested(&mut self, node: &NodeName, inputs: &[Input]) -> Result<(), Problem> {
+        let id = self.slot(node)?;
+        let inputs = self.bases(id, inputs)?;
+        self.rest_on(id, inputs);
+        Ok(())
+    }
+
+    /// Gives the fact other inputs, and with it the supports that it rests on.
+    pub(super) fn reground(&mut self, id: SlotId, inputs: Vec<Basis>) {
+        if let Some(fact) = &mut self.world[id].fact {
+            let Position { supports, inputs: old, .. } = &mut fact.position;
+            let resting = supports.iter_mut().filter(|it| it.items.is_some() || it.inputs == *old);
+            resting.for_each(|support| support.inputs.clone_from(&inputs));
+        }
+        self.rest_on(id, inputs);
+    }
+
+    /// Notes whether the fact still rests on the inputs of one of its supports.
+    pub(super) fn check_ground(&mut self, id: SlotId) {
+        let has_runs = self.world.has_runs();
+        if let Some(fact) = &mut self.world[id].fact {
+            let Position { supports, inputs, .. } = &fact.position;
+            fact.is_adrift = has_runs
+                && !fact.position.is_list()
+                && !supports.is_empty()
+                && supports.iter().all(|support| support.inputs != *inputs);
+        }
+    }
+
+    /// An author backs one value on a node: takes its support from every other.
+    pub(super) fn move_support(&mut self, id: SlotId, author: &Author, to: Digest) {
+        self.withdraw(id, |value, support| value != to && support.author.is(author));
+        self.touch(id);
+    }
+
+    /// Takes supports from the node's fact and its rivals, and says whether there were any.
+    pub(super) fn withdraw(&mut self, id: SlotId, goes: impl Fn(Digest, &Support) -> bool) -> bool {
+        let mut changed = false;
+        for position in self.world.positions_mut(id) {
+            let value = position.value.digest();
+            changed |= position.withdraw(|support| goes(value, support));
+        }
+        if !changed {
+            return false;
+        }
+        if let Some(dispute) =
+            self.world[id].dispute.and_then(|it| self.world.disputes.get_mut(&it))
+        {
+            dispute.challengers.retain(|challenger| !challenger.position.supports.is_empty());
+        }
+        if let Some(fact) = self.world[id].fact.as_mut().filter(|fact| fact.position.is_list()) {
+            let backed = backed_items(&fact.position.supports);
+            let items = fact.position.value.items();
+            fact.has_unbacked_items = items.iter().any(|item| !backed.contains(&item.digest()));
+        }
+        self.supports_changed(id);
+        true
+    }
+
+    pub(super) fn supports_changed(&mut self, id: SlotId) {
+        // A list goes on resting on what its unbacked items did, until they are taken out.
+        let fact = self.world[id].fact.as_ref().filter(|fact| !fact.has_unbacked_items);
+        match fact.map(|fact| &fact.position).filter(|fact| fact.is_list()) {
+            Some(list) => self.rest_on(id, union(list.supports.iter().flat_map(|it| &it.inputs))),
+            None => self.check_ground(id),
+        }
+        self.touch(id);
+    }
+}

@@ -1,0 +1,242 @@
+//! Works out what a write rests on, from all that its author has read.
+
+use std::{collections::BTreeMap, ops::Bound};
+
+use mwa_protocol::{
+    BasedOn, Code, Digest, NodeName, Problem, Revision,
+    event::{Input, Role},
+};
+
+use super::{Rules, draft::Draft};
+use crate::{
+    Store,
+    state::{Basis, Slot, SlotId},
+};
+
+impl<S: Store> Rules<'_, S> {
+    /// Adds to `based_on` those of the author's other reads that count.
+    pub(super) fn pick_reads(&self, draft: &mut Draft<'_>, read: &BasedOn, untied: &BasedOn) {
+        let world = self.world;
+        let mut count = |(node, revision): (&NodeName, &Revision)| {
+            draft.based_on.entry(node.clone()).or_insert(*revision);
+        };
+        if !read.is_empty() {
+            let own = [draft.node.as_str(), draft.node.split().0];
+            own.into_iter().filter_map(|name| read.get_key_value(name)).for_each(&mut count);
+            for parent in world.parent_names(&draft.node, draft.declared) {
+                let named =
+                    read.range::<str, _>((Bound::Included(parent.as_str()), Bound::Unbounded));
+                let named =
+                    named.take_while(|(node, _)| node.as_str().starts_with(parent.as_str()));
+                let is_known = |node: &NodeName| world.declared(node).is_some();
+                named
+                    .filter(|(node, _)| parent.covers(node) && is_known(node))
+                    .for_each(&mut count);
+            }
+        }
+        if !untied.is_empty() {
+            // Whoever follows the results from another thread must not make them their own inputs.
+            let made = draft.run.as_ref().and_then(|run| world.map.find(&run.node));
+            let made = made.into_iter().chain([draft.declared]);
+            let below: Vec<_> = made.flat_map(|node| world.map.downstream(node)).collect();
+            let counts = |node: &NodeName| {
+                !node.covers(&draft.node)
+                    && world.declared(node).is_some_and(|it| !below.contains(&it))
+            };
+            untied.iter().filter(|(node, _)| counts(node)).for_each(count);
+        }
+    }
+
+    /// Turns `based_on` into `saw` and inputs. Nothing rests on itself or its own family, nor on the
+    /// fact that its run is about to replace.
+    pub(super) fn read_inputs(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
+        for (node, &revision) in &draft.based_on {
+            let input = self.input(draft, node, revision)?;
+            if *node == draft.node {
+                draft.saw = draft.saw.max(Some(input.revision));
+            } else if node.covers(&draft.node) {
+                draft.saw = draft.saw.max(Some(self.member_at(draft, revision)?));
+            } else if !is_being_made(draft, node) {
+                // A family stands for its members, but not for one that was read as it no longer is.
+                let family = node.split().1.map(|_| node.split().0);
+                let is_covered = family.is_some_and(|family| draft.based_on.contains_key(family));
+                if !is_covered || input.outdated.is_some() || draft.declaration.partial {
+                    draft.inputs.push(input);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The fact that a listing of its family showed on the written member.
+    fn member_at(&self, draft: &Draft<'_>, at: Revision) -> Result<Revision, Problem> {
+        if draft.slot.is_none_or(|(_, slot)| slot.changed_at() <= at) {
+            return Ok(draft.standing_revision());
+        }
+        Ok(self.archive.version(&draft.node, at)?.fact.map_or(Revision::UNSET, |it| it.revision))
+    }
+
+    /// One entry of `based_on`. An input has changed when its value has, not its revision.
+    fn input(
+        &self,
+        draft: &Draft<'_>,
+        node: &NodeName,
+        revision: Revision,
+    ) -> Result<Input, Problem> {
+        let world = self.world;
+        let id = world.id(node.as_str());
+        let whole = world.family_named(node).is_some();
+        // A node that has left the map since it was read has changed, which is no mistake.
+        if id.is_none() {
+            world.map.resolve(node)?;
+        }
+        let partial = draft.slot.zip(id).is_some_and(|((own, _), id)| world.takes_partly(own, id));
+        let (standing, now) = id.map_or((Revision::UNSET, Digest::UNSET), |id| {
+            (world[id].revision(), world[id].digest_as(partial))
+        });
+        let read = match revision {
+            _ if revision == standing => Some((revision, now)),
+            Revision::UNSET => Some((revision, Digest::UNSET)),
+            _ if revision > world.revision => None,
+            _ if whole => Some((revision, self.archive.family_digest(node, revision, partial)?)),
+            _ => self.archive.fact_read(node, revision)?,
+        };
+        let (revision, digest) = read.ok_or_else(|| {
+            let detail = format!(
+                "based_on names revision {revision} of {node}, which wrote no value there; \
+                 read {node} and send its fact's revision, or 0 if it is unset"
+            );
+            Problem::new(Code::UnknownRevision, detail)
+        })?;
+        Ok(match id.filter(|_| digest != now) {
+            Some(slot) => {
+                self.logged_in_run(draft, Basis { slot, revision, digest, assumed: false, partial })
+            }
+            None => Input { node: node.clone(), revision, outdated: None, assumed: false },
+        })
+    }
+
+    fn logged_in_run(&self, draft: &Draft<'_>, basis: Basis) -> Input {
+        let run =
+            draft.run.as_ref().and_then(|run| Some((self.world.slot(run.node.as_str())?, run)));
+        let changes = run.map_or(&[][..], |(slot, run)| slot.runs.changes_by(run.token));
+        self.logged(self.world.past_own_changes(basis, changes))
+    }
+
+    pub(super) fn logged(
+        &self,
+        Basis { slot, revision, digest, assumed, partial }: Basis,
+    ) -> Input {
+        let outdated = (self.world[slot].digest_as(partial) != digest).then_some(digest);
+        Input { node: self.world[slot].name.clone(), revision, outdated, assumed }
+    }
+
+    /// Adds the inputs that a write has without its author's saying so.
+    pub(super) fn complete_inputs(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
+        self.assume_parents(draft)?;
+        if let Some((id, _)) = draft.slot.filter(|_| draft.has_role(Role::Answer)) {
+            self.answer_for_what_lies_beside(draft, id);
+        }
+        Ok(())
+    }
+
+    /// A parent that the author doesn't list counts as read now. So do a family's unlisted members.
+    /// For a person, only parents that are set count.
+    fn assume_parents(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
+        let listed = draft.inputs.len();
+        for parent in self.world.parent_names(&draft.node, draft.declared) {
+            let slot = self.world.slot(parent.as_str());
+            if draft.based_on.contains_key(&parent)
+                || is_being_made(draft, &parent)
+                || draft.agent.is_user() && !slot.is_some_and(Slot::is_set)
+            {
+                continue;
+            }
+            let mut input =
+                self.input(draft, &parent, slot.map_or(Revision::UNSET, Slot::revision))?;
+            input.assumed = true;
+            if let Some(slot) = slot.filter(|slot| slot.family.is_some()) {
+                let members =
+                    draft.inputs[..listed].iter().filter(|member| parent.covers(&member.node));
+                let whole = slot.digest_as(draft.declaration.partial);
+                let read = members.fold(whole, |digest, member| {
+                    let now =
+                        self.world.slot(member.node.as_str()).map_or(Digest::UNSET, Slot::digest);
+                    let without = digest.toggle_member(member.node.as_str(), now);
+                    without.toggle_member(member.node.as_str(), member.outdated.unwrap_or(now))
+                });
+                input.outdated = (read != whole).then_some(read);
+            }
+            draft.inputs.push(input);
+        }
+        Ok(())
+    }
+
+    /// Only another run can mend what this one wrote beside its node, so the answer rests on all
+    /// that those facts do.
+    fn answer_for_what_lies_beside(&self, draft: &mut Draft<'_>, id: SlotId) {
+        let (world, beside) = (self.world, &self.world[id].runs.beside);
+        let Some(token) = draft.run.as_ref().map(|run| run.token).filter(|_| !beside.is_empty())
+        else {
+            return;
+        };
+        let supports =
+            beside.keys().flat_map(|&other| world.positions(other)).flat_map(|it| &it.supports);
+        let own = supports.filter(|it| it.author.owner == Some(id) && it.run == token);
+        let below = world.map.downstream(draft.declared);
+        let is_below = |basis: &Basis| below.iter().any(|it| it.0 == world.rank(basis.slot).0);
+        let mut inputs: BTreeMap<_, _> =
+            draft.inputs.drain(..).map(|it| (it.node.clone(), it)).collect();
+        for basis in crate::state::union(own.flat_map(|support| &support.inputs)) {
+            let input = self.logged_in_run(draft, basis);
+            let known = inputs.get(&input.node).or_else(|| inputs.get(input.node.split().0));
+            let is_new = known.is_none() && beside.get(&basis.slot) != Some(&token);
+            let is_worse = input.outdated.is_some() && known.is_none_or(|it| it.outdated.is_none());
+            if (is_new || is_worse) && !(basis.assumed && is_below(&basis)) {
+                inputs.insert(
+                    input.node.clone(),
+                    Input { assumed: input.assumed && !is_worse, ..input },
+                );
+            }
+        }
+        draft.inputs.extend(inputs.into_values());
+    }
+
+    /// Saying the standing value again does not answer a change that the author has not read.
+    pub(super) fn keep_unread_changes(&self, draft: &mut Draft<'_>, slot: &Slot) {
+        let world = self.world;
+        if draft.agent.is_user() || draft.has_role(Role::Beside) {
+            return;
+        }
+        let lists = |name: &NodeName| draft.based_on.contains_key(name);
+        let is_read = |basis: &Basis| {
+            let input = &world[basis.slot];
+            let members = input.members().map(|member| &world[member]);
+            let mut changed = members.filter(|member| member.changed_at() > basis.revision);
+            input.family.is_some() && changed.all(|member| lists(&member.name))
+        };
+        let is_answer = draft.slot.is_some_and(|(id, _)| world.may_answer(draft.agent, id));
+        let author = self.author(draft);
+        let mut supports = slot.position().into_iter().flat_map(|fact| &fact.supports);
+        let earlier = supports.find(|support| support.author == author);
+        let lists_nothing = draft.inputs.iter().all(|input| input.assumed);
+        if let Some(earlier) =
+            earlier.filter(|_| lists_nothing && !is_answer && draft.edit.is_none())
+        {
+            let kept = earlier.inputs.iter().filter(|it| world[it.slot].declaration.is_some());
+            draft.inputs = kept.map(|&basis| self.logged(basis)).collect();
+            return;
+        }
+        for basis in slot.inputs().iter().filter(|it| world.has_changed(it) && !is_read(it)) {
+            let mut inputs = draft.inputs.iter_mut();
+            if let Some(input) = inputs.find(|it| it.assumed && it.node == world[basis.slot].name) {
+                *input = self.logged(Basis { assumed: true, ..*basis });
+            }
+        }
+    }
+}
+
+/// Whether `input` is the node of the draft's run, or that node's family.
+fn is_being_made(draft: &Draft<'_>, input: &NodeName) -> bool {
+    draft.run.as_ref().is_some_and(|run| input.covers(&run.node))
+}

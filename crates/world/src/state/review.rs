@@ -1,0 +1,162 @@
+//! What the rules owe a node once its supports, its parents or its rivals have changed.
+//!
+//! `apply` only notes that a step is owed. `decide` logs it as an event of its own.
+
+use mwa_protocol::{Digest, Revision, limits};
+
+use super::{
+    Basis, Beaten, Comeback, Cycle, Dispute, Position, SlotId, World, backed_items, union,
+};
+
+pub(crate) enum Step<'a> {
+    /// A produced member goes with its parents, and so does what its runs wrote beside it.
+    Remove,
+    /// Items that nobody backs any more leave a list.
+    Trim,
+    /// The fact moves to the inputs of another support.
+    Rest(Vec<Basis>),
+    /// A rival is judged again.
+    Reopen(&'a Beaten),
+    /// The rules have become sure of a waiting conflict.
+    Judge(&'a Dispute),
+    /// The fact has lost its last support.
+    Fall,
+}
+
+impl World {
+    pub fn next_step(&self, id: SlotId, cycle: Option<&Cycle>) -> Option<Step<'_>> {
+        let slot = &self[id];
+        slot.declaration.filter(|_| self.has_runs())?;
+        if self.is_orphan(id, cycle) {
+            return Some(Step::Remove);
+        }
+        let abandoned = slot.position().is_some_and(|fact| fact.abandoned);
+        if slot.fact.as_ref().is_some_and(|fact| fact.has_unbacked_items) && !abandoned {
+            return Some(Step::Trim);
+        }
+        (self.better_inputs(id).map(Step::Rest))
+            .or_else(|| self.rival_to_reopen(id).map(Step::Reopen))
+            .or_else(|| self.dispute_on(slot).filter(|it| self.is_decided(it)).map(Step::Judge))
+            .or(abandoned.then_some(Step::Fall))
+    }
+
+    fn is_orphan(&self, id: SlotId, cycle: Option<&Cycle>) -> bool {
+        let slot = &self[id];
+        if !slot.is_set() {
+            // A first run wrote beside it and failed, and no other will come.
+            return !slot.runs.beside.is_empty()
+                && !(slot.expected || slot.claim.is_some() || slot.dispute.is_some())
+                && !self.wants_work(id, cycle);
+        }
+        if !slot.has_changed_input() || slot.member_of.is_none() {
+            return false;
+        }
+        let keyed = || slot.parents.iter().copied().filter(|&it| self[it].member_of.is_some());
+        let is_outside = |parent: &SlotId| cycle.is_none_or(|it| !it.members.contains(parent));
+        // The members of a cycle would keep each other for ever.
+        let outside_only = keyed().any(|parent| is_outside(&parent));
+        let parents = || keyed().filter(|parent| !outside_only || is_outside(parent));
+        // An upgrade alone removes nothing.
+        let went = |parent: SlotId| {
+            self[parent].changed_at() > self.rules_from
+                && slot.inputs().iter().any(|it| it.slot == parent && it.digest != Digest::UNSET)
+        };
+        parents().all(|parent| !self[parent].is_set() && !self[parent].blocking)
+            && parents().any(went)
+            && (self.has_producer(id) || slot.runs.over != Revision::UNSET)
+            && !self.is_a_persons(id)
+    }
+
+    /// Those of a fresh support for a stale fact, or of any support once the fact's own has gone.
+    fn better_inputs(&self, id: SlotId) -> Option<Vec<Basis>> {
+        let (slot, standing) = (&self[id], self[id].fact.as_ref()?);
+        let fact = &standing.position;
+        if !(standing.is_adrift || slot.is_stale() && fact.supports.len() > 1) {
+            return None;
+        }
+        let inputs = if fact.is_list() {
+            let fresh = || fact.supports.iter().filter(|support| self.are_fresh(&support.inputs));
+            let is_whole = fresh().next().is_some()
+                && backed_items(fresh()).len() == backed_items(&fact.supports).len();
+            is_whole.then(|| union(fresh().flat_map(|support| &support.inputs)))?
+        } else if standing.is_adrift {
+            let best = self.fresh_ground(fact).or_else(|| self.unchanged_ground(fact));
+            best.unwrap_or(&fact.supports.first()?.inputs).to_vec()
+        } else {
+            self.fresh_ground(fact)?.to_vec()
+        };
+        (inputs != fact.inputs).then_some(inputs)
+    }
+
+    fn rival_to_reopen(&self, id: SlotId) -> Option<&Beaten> {
+        let slot = &self[id];
+        let dispute = self.dispute_on(slot);
+        if slot.beaten.is_empty()
+            || self.is_a_persons(id)
+            || dispute.is_some_and(|it| it.waiters.len() >= limits::RIVALS)
+        {
+            return None;
+        }
+        let has_fallen = slot.position().is_none_or(|fact| fact.abandoned);
+        let is_in_doubt =
+            slot.position().is_some_and(|fact| slot.is_stale() && !self.may_recover(id, fact));
+        let may_return = |rival: &&Beaten| {
+            let value = rival.position.value.digest();
+            // Once between two writes, or rivals that unsettle each other would never stop.
+            rival.position.reopened < self.last_write
+                && !rival.position.supports.is_empty()
+                && self.is_fresh(&rival.position)
+                && value != slot.digest()
+                && dispute.is_none_or(|it| it.challenger_with(value).is_none())
+                && !slot.bars.iter().any(|bar| bar.value == value && !self.any_changed(&bar.inputs))
+        };
+        let is_due = |rival: &&Beaten| match rival.comeback {
+            Comeback::Never | Comeback::Displaced => false,
+            Comeback::WhenFresh => true,
+            Comeback::IfWinnerIsStale => has_fallen || is_in_doubt,
+            Comeback::IfWinnerFalls => has_fallen,
+        };
+        let is_next = |rival: &&Beaten| has_fallen && rival.comeback == Comeback::Displaced;
+        (slot.beaten.iter().filter(is_due).find(may_return))
+            .or_else(|| slot.beaten.iter().filter(is_next).rfind(may_return))
+    }
+
+    /// Whether a run is coming that may back a stale value anew. Judging before it has would
+    /// throw away a verdict that the next write calls for again.
+    fn may_recover(&self, id: SlotId, position: &Position) -> bool {
+        let will_run = |node: SlotId| {
+            let slot = &self[node];
+            self.has_producer(node)
+                && (slot.is_stale() || slot.blocking)
+                && !slot.stuck
+                && !self.is_a_persons(node)
+        };
+        position.owners().chain([id]).any(will_run)
+    }
+
+    fn is_decided(&self, dispute: &Dispute) -> bool {
+        let own = self[dispute.slot].position();
+        let rivals = || own.into_iter().chain(dispute.challengers.iter().map(|it| &it.position));
+        let stale = || rivals().filter(|rival| !self.is_fresh(rival));
+        let has_changed = dispute.reopened
+            || dispute.challengers.is_empty()
+            || own.is_some_and(|fact| fact.abandoned)
+            || !dispute.is_open()
+                && (own.is_none()
+                    || stale().next().is_some()
+                        && !stale().any(|rival| self.may_recover(dispute.slot, rival)));
+        dispute.id > self.rules_from && has_changed && self.finding(dispute).is_sure()
+    }
+
+    /// The inputs, other than its fact's, whose change may make a step or a `redo` due on a node.
+    pub fn awaited_inputs(&self, id: SlotId) -> Vec<SlotId> {
+        let slot = &self[id];
+        let is_open_to_rivals = !slot.is_set() || slot.is_stale() || slot.dispute.is_some();
+        let has_choice = slot.dispute.is_some()
+            || slot.is_stale() && slot.position().is_some_and(|fact| fact.supports.len() > 1)
+            || slot.beaten.iter().any(|it| is_open_to_rivals || it.comeback == Comeback::WhenFresh);
+        let supports = self.positions(id).take_while(|_| has_choice).flat_map(|it| &it.supports);
+        let inputs = supports.flat_map(|support| &support.inputs).chain(slot.redo.failed_inputs());
+        inputs.map(|basis| basis.slot).collect()
+    }
+}

@@ -1,0 +1,106 @@
+//! What the world keeps of a node's runs.
+
+use std::collections::BTreeMap;
+
+use mwa_protocol::{AgentName, Digest, Revision};
+use serde::{Deserialize, Serialize};
+
+use super::{Basis, SlotId, World};
+
+/// A run goes by the token of the claim that began it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Runs {
+    /// Every run that began by this revision is over.
+    pub over: Revision,
+    /// The run that has written something but no answer that stood. The node wants work until
+    /// there is one, since what lies beside it is a mix of two runs.
+    pub unfinished: Option<Box<Unfinished>>,
+    /// The other nodes that its runs wrote, each with the last run to do so.
+    pub beside: BTreeMap<SlotId, Revision>,
+    /// Claims that ran out since the last answer.
+    pub lapses: u8,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Unfinished {
+    pub token: Revision,
+    /// Oldest first.
+    pub changes: Vec<OwnChange>,
+}
+
+/// What a run did to another node.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct OwnChange {
+    pub slot: SlotId,
+    pub revision: Revision,
+    pub before: Digest,
+    pub after: Digest,
+}
+
+impl Runs {
+    /// Whether the run may still write: none that began later has.
+    pub fn is_live(&self, token: Revision) -> bool {
+        token > self.over && self.unfinished.as_ref().is_none_or(|run| token >= run.token)
+    }
+
+    pub fn changes_by(&self, token: Revision) -> &[OwnChange] {
+        self.unfinished.as_ref().filter(|run| run.token == token).map_or(&[], |run| &run.changes)
+    }
+}
+
+impl World {
+    /// An input as it is now, if only the run's own writes have changed it since it was read.
+    /// Otherwise a run that lists a family and adds to it could never land fresh.
+    pub fn past_own_changes(&self, basis: Basis, changes: &[OwnChange]) -> Basis {
+        if changes.is_empty() || !self.has_changed(&basis) {
+            return basis;
+        }
+        let digest = changes.iter().fold(basis.digest, |digest, change| {
+            let changed = &self[change.slot];
+            if changed.member_of == Some(basis.slot) && change.revision > basis.revision {
+                let name = changed.name.as_str();
+                digest.toggle_member(name, change.before).toggle_member(name, change.after)
+            } else if change.slot == basis.slot && digest == change.before {
+                change.after
+            } else {
+                digest
+            }
+        });
+        let now = Basis { revision: self[basis.slot].revision(), digest, ..basis };
+        if self.has_changed(&now) { basis } else { now }
+    }
+
+    /// Whether `input` is the node or its whole family.
+    pub fn covers(&self, input: SlotId, node: SlotId) -> bool {
+        input == node || self[node].member_of == Some(input)
+    }
+
+    /// Whether a person backs the standing fact, so that no producer is asked to replace it.
+    pub fn is_a_persons(&self, id: SlotId) -> bool {
+        self.has_runs()
+            && self[id].position().is_some_and(|fact| fact.backers.contains_key(&AgentName::USER))
+            && !self.produces(&AgentName::USER, id)
+    }
+
+    /// Whether it is an approval step: a node with parents, which only a person may write.
+    pub fn is_approval(&self, id: SlotId) -> bool {
+        self.has_runs()
+            && !self[id].parents.is_empty()
+            && self.declaration(id).is_some_and(|node| node.is_for_a_person())
+    }
+
+    /// Whether `node` takes the family `source` without its failed members.
+    pub fn takes_partly(&self, node: SlotId, source: SlotId) -> bool {
+        self[source].family.is_some()
+            && self.declaration(node).is_some_and(|node| node.partial)
+            && self[node].parents.contains(&source)
+    }
+
+    /// Whether something has failed for good, and no work is under way or on offer.
+    pub fn is_stuck(&self) -> bool {
+        self.held.iter().any(|&id| self[id].dispute.is_none())
+            && self.claims.values().all(|claim| claim.node.is_none())
+            && self.disputes.values().all(|dispute| !dispute.is_open())
+            && !self.ready.iter().any(|&(_, id)| self[id].is_outstanding())
+    }
+}

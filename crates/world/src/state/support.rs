@@ -1,0 +1,214 @@
+//! A value with its supports: who backs it, and on what inputs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mwa_protocol::{AgentName, Confidence, Digest, Item, Revision, Value};
+use serde::{Deserialize, Serialize};
+
+use super::{Basis, SlotId, World};
+
+/// In the arbiter's score an agent is one voice, however many supports it gives.
+pub(crate) type Backers = BTreeMap<AgentName, Confidence>;
+
+/// Who gives a support.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Author {
+    pub agent: AgentName,
+    /// The node whose run wrote it beside its own.
+    pub owner: Option<SlotId>,
+}
+
+impl Author {
+    pub fn plain(agent: &AgentName) -> Self {
+        Self { agent: agent.clone(), owner: None }
+    }
+
+    /// Whether one may take back what the other said. Runs for one node may, whichever agent does
+    /// them, and runs for different nodes may not.
+    pub fn is(&self, other: &Self) -> bool {
+        match (self.owner, other.owner) {
+            (Some(own), Some(other)) => own == other,
+            _ => self.agent == other.agent,
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Support {
+    pub author: Author,
+    /// The owner's run that last gave it.
+    pub run: Revision,
+    pub confidence: Confidence,
+    pub inputs: Vec<Basis>,
+    /// The items that it backs, once a `merge` list has been edited.
+    pub items: Option<BTreeSet<Digest>>,
+}
+
+/// A standing fact, a challenger or a beaten rival.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub revision: Revision,
+    pub agent: AgentName,
+    pub value: Value,
+    pub reason: Option<String>,
+    /// The highest that any supporter has stated.
+    pub confidence: Confidence,
+    pub supports: Vec<Support>,
+    /// Follows from `supports`.
+    pub backers: Backers,
+    /// What its staleness follows: the inputs of one support or, for a list, those of several.
+    pub inputs: Vec<Basis>,
+    /// It has no support left, and the last one was a run's, so it falls.
+    pub abandoned: bool,
+    /// When the rules last brought it back.
+    pub reopened: Revision,
+}
+
+impl Position {
+    /// Adds a support, in place of the author's earlier one. Agreement never weakens.
+    pub fn back(&mut self, mut support: Support) {
+        let stated = self.backers.entry(support.author.agent.clone()).or_insert(support.confidence);
+        *stated = support.confidence.max(*stated);
+        self.confidence = support.confidence.max(self.confidence);
+        self.abandoned = false;
+        match self.place_of(&support) {
+            Some(place) => {
+                support.confidence = support.confidence.max(self.supports[place].confidence);
+                self.supports[place] = support;
+            }
+            None => {
+                // Nearly every fact has one support for good.
+                self.supports.reserve_exact(usize::from(self.supports.is_empty()));
+                self.supports.push(support);
+            }
+        }
+    }
+
+    /// Where the support is that `new` would replace. An earlier run keeps its items in a list
+    /// until the next one has ended.
+    pub fn place_of(&self, new: &Support) -> Option<usize> {
+        let is_replaced =
+            |old: &Support| old.author == new.author && (new.items.is_none() || old.run == new.run);
+        self.supports.iter().position(is_replaced)
+    }
+
+    /// Takes out the supports that `goes` picks, and says whether there were any.
+    pub fn withdraw(&mut self, goes: impl Fn(&Support) -> bool) -> bool {
+        let gone: Vec<_> = self.supports.extract_if(.., |support| goes(support)).collect();
+        if gone.is_empty() {
+            return false;
+        }
+        self.backers.clear();
+        for Support { author, confidence, .. } in &self.supports {
+            let stated = self.backers.entry(author.agent.clone()).or_insert(*confidence);
+            *stated = (*confidence).max(*stated);
+        }
+        self.abandoned =
+            self.supports.is_empty() && gone.iter().any(|support| support.author.owner.is_some());
+        true
+    }
+
+    pub fn is_supported_by(&self, author: &Author) -> bool {
+        self.supports.iter().any(|support| support.author.is(author))
+    }
+
+    pub fn is_only_supported_by(&self, author: &Author) -> bool {
+        !self.supports.is_empty() && self.supports.iter().all(|support| support.author.is(author))
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = SlotId> {
+        self.supports.iter().filter_map(|support| support.author.owner)
+    }
+
+    /// Whether a run gave it, or it rests on something that its author read.
+    pub fn is_grounded(&self) -> bool {
+        self.supports.iter().any(|support| {
+            support.author.owner.is_some() || support.inputs.iter().any(|basis| !basis.assumed)
+        })
+    }
+
+    /// Whether its supports back single items.
+    pub fn is_list(&self) -> bool {
+        self.supports.iter().any(|support| support.items.is_some())
+    }
+
+    /// Has each support that backs the list as a whole name its items.
+    pub fn itemise(&mut self) {
+        for support in self.supports.iter_mut().filter(|support| support.items.is_none()) {
+            support.items = Some(self.value.items().iter().map(Item::digest).collect());
+        }
+    }
+}
+
+/// The items that any of these supports backs.
+pub(crate) fn backed_items<'a>(
+    supports: impl IntoIterator<Item = &'a Support>,
+) -> BTreeSet<Digest> {
+    supports.into_iter().flat_map(|support| support.items.iter().flatten()).copied().collect()
+}
+
+/// Each value read of each input. Two values of one input cannot both hold, so a third adds nothing.
+pub(crate) fn union<'a>(inputs: impl IntoIterator<Item = &'a Basis>) -> Vec<Basis> {
+    let mut by_slot = BTreeMap::<SlotId, (Basis, Option<Basis>)>::new();
+    for &basis in inputs {
+        let (first, second) = by_slot.entry(basis.slot).or_insert((basis, None));
+        if first.digest != basis.digest {
+            second.get_or_insert(basis);
+        }
+    }
+    by_slot.into_values().flat_map(|(first, second)| second.into_iter().chain([first])).collect()
+}
+
+impl World {
+    pub fn has_changed(&self, basis: &Basis) -> bool {
+        self[basis.slot].digest_as(basis.partial) != basis.digest
+    }
+
+    pub fn any_changed(&self, inputs: &[Basis]) -> bool {
+        inputs.iter().any(|basis| self.has_changed(basis))
+    }
+
+    pub fn are_fresh(&self, inputs: &[Basis]) -> bool {
+        let is_stale = |basis: &Basis| self[basis.slot].is_stale_as(basis.partial);
+        inputs.iter().all(|basis| !self.has_changed(basis) && !is_stale(basis))
+    }
+
+    /// The inputs of each support that could carry the value alone.
+    fn grounds<'a>(&self, position: &'a Position) -> impl Iterator<Item = &'a [Basis]> {
+        let apart = self.has_runs() && !position.supports.is_empty() && !position.is_list();
+        let supports = position.supports.iter().filter(move |_| apart);
+        let together = (!apart).then_some(&position.inputs);
+        supports.map(|support| &support.inputs).chain(together).map(Vec::as_slice)
+    }
+
+    /// The inputs of its first fresh support.
+    pub fn fresh_ground<'a>(&self, position: &'a Position) -> Option<&'a [Basis]> {
+        self.grounds(position).find(|inputs| self.are_fresh(inputs))
+    }
+
+    /// The inputs of its first support that has seen none of them change.
+    pub fn unchanged_ground<'a>(&self, position: &'a Position) -> Option<&'a [Basis]> {
+        self.grounds(position).find(|inputs| !self.any_changed(inputs))
+    }
+
+    pub fn is_fresh(&self, position: &Position) -> bool {
+        self.fresh_ground(position).is_some()
+    }
+
+    /// The standing fact of a node, its challengers and its beaten rivals.
+    pub fn positions(&self, id: SlotId) -> impl Iterator<Item = &Position> {
+        let slot = &self[id];
+        let challengers = self.dispute_on(slot).into_iter().flat_map(|found| &found.challengers);
+        let rivals = challengers.map(|challenger| &challenger.position);
+        slot.position().into_iter().chain(rivals).chain(slot.beaten.iter().map(|old| &old.position))
+    }
+
+    pub fn positions_mut(&mut self, id: SlotId) -> impl Iterator<Item = &mut Position> {
+        let slot = &mut self.slots[id.0];
+        let dispute = slot.dispute.and_then(|conflict| self.disputes.get_mut(&conflict));
+        let challengers = dispute.into_iter().flat_map(|found| &mut found.challengers);
+        let standing = slot.fact.iter_mut().map(|fact| &mut fact.position);
+        let beaten = slot.beaten.iter_mut().map(|old| &mut old.position);
+        standing.chain(challengers.map(|challenger| &mut challenger.position)).chain(beaten)
+    }
+}
