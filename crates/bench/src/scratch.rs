@@ -138,7 +138,8 @@ impl Scratch<'_> {
     /// Gives the `seq` of the agent's last notice so far.
     pub(crate) async fn register(&self, agent: &AgentName, watched: &str) -> Result<u64> {
         let (agent, watches) = (agent.clone(), vec![NodeName::new(watched)?]);
-        let request = Register { agent, watches, produces: Vec::new(), resend: false };
+        let request =
+            Register { agent, watches, produces: Vec::new(), resend: false, watch_all: false };
         Ok(self.world.call(request).await?.seq)
     }
 }

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use mwa_protocol::{
-    Claim, Decision, News, NodeName, Receipt, Resolution, Status, Time, Value,
-    event::{Action, Body, Effects, Episode, Event, Outcome, Verdict, Written},
+    AgentName, Claim, Decision, News, NodeName, Receipt, Resolution, Status, Time, Value,
+    event::{Action, Body, Effects, Episode, Event, Outcome, Role, Verdict, Written},
 };
 
 use crate::output::{self, Line, Tone};
@@ -106,7 +106,11 @@ pub fn news(news: &News) -> Line {
             } else {
                 format!("{} changed", some(changed))
             };
-            Line::new(Tone::Plain, "redo ").then(Tone::Strong, &redo.node).plain(": ").plain(cause)
+            let missing =
+                (!redo.missing.is_empty()).then(|| format!("; missing {}", some(&redo.missing)));
+            Line::new(Tone::Plain, "redo ")
+                .then(Tone::Strong, &redo.node)
+                .plain(format!(": {cause}{}", missing.unwrap_or_default()))
         }
         News::ConflictLost(loss) => Line::new(Tone::Bad, "lost ")
             .then(Tone::Strong, &loss.node)
@@ -133,7 +137,10 @@ pub fn sentences(body: &Body) -> Vec<Line> {
     vec![match body {
         Body::Written(written) => return writes(written),
         Body::Judged(ruling) => return verdict(ruling),
-        Body::Created { map } => plain(format!("the world was created with {}", nodes(map))),
+        Body::Upgraded { format } => {
+            plain(format!("from here on, the rules of format {format} hold"))
+        }
+        Body::Created { map, .. } => plain(format!("the world was created with {}", nodes(map))),
         Body::MapChanged { map, .. } => plain(format!("the map changed and has {}", nodes(map))),
         Body::Registered { agent, watches, produces, .. } => {
             let roles = [("watches", watches), ("produces", produces)];
@@ -141,11 +148,18 @@ pub fn sentences(body: &Body) -> Vec<Line> {
             let roles = roles.map(|(verb, nodes)| format!("; it {verb} {}", some(*nodes)));
             by(agent, format!("registered{}", roles.format("")))
         }
+        Body::Rested { node, inputs, .. } => {
+            let inputs = some(inputs.iter().map(|input| &input.node));
+            let inputs = if inputs.is_empty() { "nothing" } else { &inputs };
+            Line::new(Tone::Strong, node)
+                .plain(format!(" stands by another support, which rests on {inputs}"))
+        }
         Body::RedoRequested { nodes } => {
             Line::new(Tone::Faint, format!("redo sent for {}", some(nodes)))
         }
-        Body::RedoFailed { agent, node, reason } => {
-            by(agent, format!("could not produce {node}: ")).then(Tone::Bad, reason)
+        Body::RedoFailed { agent, node, reason, .. } => {
+            let summary = reason.lines().next().unwrap_or_default();
+            by(agent, format!("could not produce {node}: ")).then(Tone::Bad, summary)
         }
         Body::ChainStopped { node, cycle } => Line::new(
             Tone::Warning,
@@ -156,30 +170,51 @@ pub fn sentences(body: &Body) -> Vec<Line> {
             let (what, token, end) = (claimed(claim), claim.token, time(claim.expires_at));
             by(&claim.agent, format!("holds {what} as claim {token} until {end}"))
         }
-        Body::Released { token, expired } => {
-            plain(format!("claim {token} {}", if *expired { "ran out" } else { "was released" }))
+        Body::Released { token, expired, again } => {
+            let end = if *expired { "ran out" } else { "was released" };
+            let offer = if *again { "; its work is offered again" } else { "" };
+            plain(format!("claim {token} {end}{offer}"))
         }
     }]
 }
 
 fn writes(written: &Written) -> Vec<Line> {
-    let author = Line::new(Tone::Name, &written.agent);
-    let episodes = written.episodes.iter().map(|step| author.clone().join(&episode(step)));
+    let episodes = written.episodes.iter().map(|step| episode(&written.agent, step));
     let overturned = written.overturns.map(|conflict| {
         Line::new(Tone::Warning, format!("this overturns the verdict on conflict {conflict}"))
     });
     episodes.chain(overturned).chain(effects(&written.effects)).collect()
 }
 
-fn episode(episode: &Episode) -> Line {
-    let deed = match episode.action {
-        Action::Write => {
-            Line::new(Tone::Plain, " wrote ").join(&assignment(&episode.node, &episode.value))
+/// What a write did to a `merge` list.
+pub fn edit(added: &Value, removed: &Value) -> String {
+    let parts = [("+", added), ("-", removed)];
+    let parts = parts.iter().filter(|(_, items)| items.as_array().is_some_and(|it| !it.is_empty()));
+    let text = parts.map(|(sign, items)| format!("{sign}{}", value(items))).join(" ");
+    if text.is_empty() { "no change".to_owned() } else { text }
+}
+
+fn episode(agent: &AgentName, episode: &Episode) -> Line {
+    let (author, node) = (Line::new(Tone::Name, agent), Line::new(Tone::Strong, &episode.node));
+    let deed = match (episode.action, &episode.removed) {
+        (Action::Retraction, _) if episode.follows => {
+            node.plain(" of ").join(&author).plain(" goes")
         }
-        Action::Retraction => {
-            Line::new(Tone::Plain, " retracted ").then(Tone::Strong, &episode.node)
+        (Action::Retraction, _) => author.plain(" retracted ").join(&node),
+        (Action::Write, Some(removed)) => author
+            .plain(" edited ")
+            .join(&node)
+            .plain(format!(" {}", edit(&episode.value, removed))),
+        (Action::Write, None) if episode.follows => assignment(&episode.node, &episode.value)
+            .plain(" of ")
+            .join(&author)
+            .plain(" is judged again"),
+        (Action::Write, None) => {
+            author.plain(" wrote ").join(&assignment(&episode.node, &episode.value))
         }
     };
+    let beside = episode.run.as_ref().filter(|run| run.role == Role::Beside);
+    let deed = deed.plain(beside.map(|run| format!(" beside {}", run.node)).unwrap_or_default());
     let detail = match &episode.outcome {
         Outcome::Applied { merged: Some(merged), .. } => format!(", merged to {}", value(merged)),
         Outcome::Backdated { valid_to } => format!(" to the past, until {}", time(*valid_to)),

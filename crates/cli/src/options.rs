@@ -3,8 +3,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use mwa_client::{Client, Credential, Discovery, World};
-use mwa_protocol::{Problem, WorldName, connection};
+use mwa_client::{Client, Credential, Discovery, Session, World};
+use mwa_protocol::{AgentName, Problem, WorldName, connection};
 
 /// Long enough for a hiccup, short enough for a person who forgot to start the server.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -49,5 +49,12 @@ impl Shared {
 
     pub async fn world(&self) -> anyhow::Result<World> {
         Ok(self.client()?.find_world(self.world.clone(), None).await?)
+    }
+
+    /// In a crew member it is the member's run, unless another agent is named.
+    pub async fn session(&self, agent: AgentName) -> anyhow::Result<Session> {
+        let world = self.world().await?;
+        let run = world.inherited_run().filter(|_| agent.is_user());
+        Ok(run.unwrap_or_else(|| world.session(agent)))
     }
 }

@@ -115,6 +115,11 @@ impl Line {
     pub fn print(&self) -> Result<()> {
         print(&self.0)
     }
+
+    /// Prints to standard error.
+    pub fn note(&self) {
+        note(console::strip_ansi_codes(&self.0));
+    }
 }
 
 impl Display for Line {

@@ -1,6 +1,6 @@
 //! HTTP to one server: the token, time limits, retries and errors.
 
-use std::{error::Error as _, time::Duration};
+use std::{error::Error as _, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use mwa_protocol::{Operation, Problem, Request, Value, WorldName, Worlds};
@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::Url;
 
-use crate::{Discovery, Error, Project, World, discovery};
+use crate::{Discovery, Error, Project, World, discovery, reads::InProgress};
 
 const TRANSFER_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -30,6 +30,7 @@ pub struct Client {
     pub(crate) authorization: HeaderValue,
     pub(crate) patience: Duration,
     trace: HeaderMap,
+    pub(crate) runs: Arc<InProgress>,
 }
 
 impl Client {
@@ -56,7 +57,8 @@ impl Client {
             http = http.tls_certs_only([]);
         }
         let http = http.build().map_err(|error| Error::Setup(root_cause(&error)))?;
-        Ok(Self { http, url, authorization, patience: DEFAULT_PATIENCE, trace: HeaderMap::new() })
+        let (trace, runs) = Default::default();
+        Ok(Self { http, url, authorization, patience: DEFAULT_PATIENCE, trace, runs })
     }
 
     /// How long to keep retrying while the server is away or busy. The default is 30 seconds.

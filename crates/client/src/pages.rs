@@ -34,19 +34,6 @@ paged!(
     GetConflicts => conflicts,
     GetHistory => episodes,
     GetLog => events,
-    GetNotices => notices
+    GetNotices => notices,
+    GetWorld => facts
 );
-
-/// Later pages are read at the first one's revision, so that the facts belong together.
-impl Paged for GetWorld {
-    fn turn_page(&mut self, so_far: &Self::Answer) -> bool {
-        self.at = Some(so_far.revision);
-        self.cursor.clone_from(&so_far.next);
-        self.cursor.is_some()
-    }
-
-    fn append(so_far: &mut Self::Answer, page: Self::Answer) {
-        so_far.facts.extend(page.facts);
-        so_far.next = page.next;
-    }
-}

@@ -1,20 +1,20 @@
 //! Reads and writes as one agent. It remembers what was read, and sends that as `based_on`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mwa_protocol::{
-    Acquire, AgentName, BasedOn, Claim, Confidence, Fact, GetFact, GetWorld, NodeName, Receipt,
-    Retract, RetractStep, Revision, Transact, TransactionReceipt, Value, Write, WriteStep,
+    Acquire, AgentName, BasedOn, Confidence, Fact, GetFact, GetParents, GetWorld, NodeName,
+    Receipt, Retract, RetractStep, Revision, Transact, TransactionReceipt, Value, Write, WriteStep,
+    limits,
 };
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
 use crate::{
-    Error, Lease, World, client::fresh_id, lease::milliseconds, memory::Memory, outline::Outline,
+    Error, Lease, World,
+    client::fresh_id,
+    lease::milliseconds,
+    memory::{Entry, reads_for, revision_of},
+    reads::Reads,
 };
 
 /// A value to write, with what its author has to say about it. Any JSON converts into one.
@@ -46,28 +46,34 @@ impl Proposal {
 pub struct Session {
     world: World,
     agent: AgentName,
-    memory: Arc<Mutex<Memory>>,
-    inputs: Inputs,
-}
-
-/// Which reads a write rests on.
-#[derive(Clone, Debug)]
-enum Inputs {
-    All,
-    /// Its parents on the map, which is fetched when first needed.
-    Parents(Arc<OnceCell<Outline>>),
+    pub(crate) reads: Arc<Mutex<Reads>>,
+    /// It outlives any one piece of work, so the server picks which of its reads a write rests on.
+    long_lived: bool,
+    /// In the place of its reads.
+    based_on: Option<BasedOn>,
+    independent: bool,
 }
 
 impl World {
     /// A session to keep. Over a long life it reads many unrelated things, so a write rests only on
-    /// the reads of its own node and of that node's parents on the map.
+    /// the reads of its own node and of that node's parents on the map. In a process that a run
+    /// of this agent started, it is that run's session.
     pub fn session(&self, agent: AgentName) -> Session {
-        Session { inputs: Inputs::Parents(Arc::default()), ..self.task(agent) }
+        let inherited = self.inherited_run().filter(|run| run.agent == agent);
+        inherited.unwrap_or_else(|| Session { long_lived: true, ..self.task(agent) })
     }
 
     /// A session for one piece of work, as each run of a handler gets: a write rests on every read.
     pub fn task(&self, agent: AgentName) -> Session {
-        Session { world: self.clone(), agent, memory: Arc::default(), inputs: Inputs::All }
+        let (reads, long_lived, based_on, independent) = Default::default();
+        Session { world: self.clone(), agent, reads, long_lived, based_on, independent }
+    }
+
+    /// A task that also counts what the agent's long-lived sessions read meanwhile.
+    pub(crate) fn handling(&self, agent: AgentName) -> Session {
+        let session = self.task(agent);
+        self.client().runs.add(self.name(), &session.agent, &session.reads);
+        session
     }
 }
 
@@ -81,9 +87,37 @@ impl Session {
         &self.agent
     }
 
+    /// The same session, but its writes rest on these reads and on no others.
+    pub fn based_on(&self, reads: BasedOn) -> Self {
+        Self { based_on: Some(reads), independent: false, ..self.clone() }
+    }
+
+    /// The same session, but its writes rest on none of its reads, and do not belong to the node
+    /// that it is producing.
+    pub fn independent(&self) -> Self {
+        Self { based_on: None, independent: true, ..self.clone() }
+    }
+
+    /// What it has read so far. Save that, and [`Session::saw`] resumes it in another process.
+    pub fn reads(&self) -> Result<BasedOn, Error> {
+        let mut reads = self.reads.lock();
+        let mut all = reads.untied.clone();
+        let memory = reads.memory()?;
+        all.extend(if self.long_lived { memory.latest.clone() } else { memory.first.clone() });
+        Ok(all)
+    }
+
     /// Counts facts as read that reached the agent in another way.
     pub fn saw(&self, facts: impl IntoIterator<Item = (NodeName, Revision)>) {
-        self.memory.lock().read.extend(facts);
+        // Only a run's file can fail, and a write to that run then says so.
+        let _ = self.note(facts.into_iter().collect());
+    }
+
+    fn note(&self, facts: BasedOn) -> Result<(), Error> {
+        if self.long_lived {
+            self.world.client().runs.share(self.world.name(), &self.agent, &facts);
+        }
+        self.reads.lock().note(Entry::Read(facts))
     }
 
     /// The node's value, or `None` if it is unset.
@@ -94,8 +128,7 @@ impl Session {
     pub async fn fact(&self, node: &str) -> Result<Option<Fact>, Error> {
         let request = GetFact { node: node.parse()?, at: None, valid_at: None };
         let reading = self.world.call(request).await?;
-        let revision = reading.fact.as_ref().map_or(Revision::UNSET, |fact| fact.revision);
-        self.saw([(reading.node, revision)]);
+        self.note([(reading.node, revision_of(reading.fact.as_ref()))].into())?;
         Ok(reading.fact)
     }
 
@@ -105,30 +138,25 @@ impl Session {
         let family = NodeName::new(NodeName::new(family)?.split().0)?;
         let request = GetWorld { family: Some(family.clone()), ..GetWorld::default() };
         let view = self.world.all(request).await?;
-        let mut memory = self.memory.lock();
-        memory.read.insert(family, view.revision);
-        memory.listed.extend(view.facts.iter().map(|(node, fact)| (node.clone(), fact.revision)));
+        self.note([(family, view.revision)].into())?;
         Ok(view.facts)
     }
 
     /// Losing is an outcome, not an error: look at the receipt's `status`.
     pub async fn write(&self, node: &str, proposal: impl Into<Proposal>) -> Result<Receipt, Error> {
+        self.submit(self.proposing(node.parse()?, proposal)).await
+    }
+
+    pub(crate) fn proposing(&self, node: NodeName, proposal: impl Into<Proposal>) -> Write {
         let Proposal { value, confidence, reason } = proposal.into();
-        let write = Write::new(self.agent.clone(), node.parse()?, value.clone());
-        let (based_on, claim) = self.footing(&write.node).await?;
-        let receipt =
-            self.world.call(Write { confidence, reason, based_on, claim, ..write }).await?;
-        self.memory.lock().learn(&receipt, Some(&value));
-        Ok(receipt)
+        let (based_on, independent) = (self.based_on.clone(), self.independent);
+        let write = Write::new(self.agent.clone(), node, value);
+        Write { confidence, reason, based_on, independent, ..write }
     }
 
     pub async fn retract(&self, node: &str, reason: &str) -> Result<Receipt, Error> {
-        let (agent, node, reason) = (self.agent.clone(), node.parse()?, reason.to_owned());
-        let (based_on, claim) = self.footing(&node).await?;
-        let receipt =
-            self.world.call(Retract { agent, node, reason, id: None, based_on, claim }).await?;
-        self.memory.lock().learn(&receipt, None);
-        Ok(receipt)
+        let retraction = Retract::new(self.agent.clone(), node.parse()?, reason.to_owned());
+        self.submit_retraction(Retract { based_on: self.based_on.clone(), ..retraction }).await
     }
 
     /// Applies all of the writes and retractions, or none. A retraction is a node and a reason.
@@ -137,31 +165,78 @@ impl Session {
         writes: &[(&str, Proposal)],
         retractions: &[(&str, &str)],
     ) -> Result<TransactionReceipt, Error> {
-        let nodes = writes.iter().map(|step| step.0).chain(retractions.iter().map(|step| step.0));
-        let touched = nodes.map(NodeName::new).collect::<Result<BTreeSet<_>, _>>()?;
-        let footing = async |node: &str| {
-            let node = NodeName::new(node)?;
-            let (mut based_on, claim) = self.footing(&node).await?;
-            // A step that rested on the old fact of another would be stale at once.
-            if let Some(based_on) = &mut based_on {
-                based_on.retain(|read, _| *read == node || !touched.contains(read));
-            }
-            Ok::<_, Error>((node, based_on, claim))
-        };
-        let agent = self.agent.clone();
-        let mut steps = Transact { agent, writes: Vec::new(), retractions: Vec::new(), id: None };
+        let mut steps = Transact::new(self.agent.clone());
         for (node, proposal) in writes {
-            let (node, based_on, claim) = footing(node).await?;
-            let Proposal { value, confidence, reason } = proposal.clone();
-            steps.writes.push(WriteStep { node, value, confidence, reason, based_on, claim });
+            let Write { node, value, confidence, reason, based_on, independent, .. } =
+                self.proposing(node.parse()?, proposal.clone());
+            let step = WriteStep::new(node, value);
+            steps.writes.push(WriteStep { confidence, reason, based_on, independent, ..step });
         }
         for &(node, reason) in retractions {
-            let (node, based_on, claim) = footing(node).await?;
-            steps.retractions.push(RetractStep { node, reason: reason.into(), based_on, claim });
+            let (node, reason, based_on) = (node.parse()?, reason.into(), self.based_on.clone());
+            steps.retractions.push(RetractStep { node, reason, based_on, claim: None });
         }
+        self.submit_transaction(steps).await
+    }
+
+    /// Sends a write with any options, adding the session's reads, claim and run.
+    pub async fn submit(&self, mut write: Write) -> Result<Receipt, Error> {
+        let as_given = write.clone();
+        let tracked = write.based_on.is_none() && !write.independent && !write.pin;
+        self.complete(&write.node, tracked, &mut write.based_on, &mut write.claim)?;
+        if tracked {
+            write.read = self.offered(&[&write.node]).await?;
+            write.untied = self.reads.lock().untied.clone();
+        }
+        write.run = write.run.or(self.run_token());
+        let receipt = self.world.call(write).await?;
+        self.learn(&receipt, Some(as_given))?;
+        Ok(receipt)
+    }
+
+    /// As [`Session::submit`].
+    pub async fn submit_retraction(&self, mut retraction: Retract) -> Result<Receipt, Error> {
+        let Retract { node, based_on, claim, read, run, .. } = &mut retraction;
+        let tracked = based_on.is_none();
+        self.complete(node, tracked, based_on, claim)?;
+        if tracked {
+            *read = self.offered(&[node]).await?;
+        }
+        *run = run.or(self.run_token());
+        let receipt = self.world.call(retraction).await?;
+        self.learn(&receipt, None)?;
+        Ok(receipt)
+    }
+
+    /// As [`Session::submit`].
+    pub async fn submit_transaction(
+        &self,
+        mut steps: Transact,
+    ) -> Result<TransactionReceipt, Error> {
+        let as_given = steps.writes.clone();
+        let writes = steps.writes.iter_mut().map(|step| {
+            (&step.node, step.independent || step.pin, &mut step.based_on, &mut step.claim)
+        });
+        let retractions = (steps.retractions.iter_mut())
+            .map(|step| (&step.node, false, &mut step.based_on, &mut step.claim));
+        let mut tracked_nodes = Vec::new();
+        for (node, has_no_inputs, based_on, claim) in writes.chain(retractions) {
+            let tracked = based_on.is_none() && !has_no_inputs;
+            self.complete(node, tracked, based_on, claim)?;
+            tracked_nodes.extend(tracked.then_some(node));
+        }
+        if !tracked_nodes.is_empty() {
+            steps.read = self.offered(&tracked_nodes).await?;
+            steps.untied = self.reads.lock().untied.clone();
+        }
+        steps.run = steps.run.or(self.run_token());
         let outcome = self.world.call(steps).await?;
-        for (step, receipt) in outcome.receipts.iter().enumerate() {
-            self.memory.lock().learn(receipt, writes.get(step).map(|write| &write.1.value));
+        let mut written = as_given.into_iter().map(|step| {
+            let WriteStep { node, value, confidence, reason, based_on, .. } = step;
+            Write { confidence, reason, based_on, ..Write::new(self.agent.clone(), node, value) }
+        });
+        for receipt in &outcome.receipts {
+            self.learn(receipt, written.next())?;
         }
         Ok(outcome)
     }
@@ -184,32 +259,70 @@ impl Session {
     ) -> Result<Lease, Error> {
         let (agent, ttl_ms, id) = (self.agent.clone(), Some(milliseconds(term)), Some(fresh_id()));
         let answer = self.world.call(Acquire { agent, node, skill, ttl_ms, id }).await?;
-        if answer.granted {
-            Ok(self.hold(answer.claim, term))
-        } else {
-            Err(Error::ClaimHeld(Box::new(answer.claim)))
+        if !answer.granted {
+            return Err(Error::ClaimHeld(Box::new(answer.claim)));
         }
-    }
-
-    pub(crate) fn hold(&self, claim: Claim, term: Duration) -> Lease {
-        let lease = self.world.keep(claim, term);
+        let lease = self.world.keep(answer.claim, term);
         if let Some(node) = &lease.claim.node {
-            self.memory.lock().claims.insert(node.clone(), Arc::downgrade(&lease.claim));
+            self.reads.lock().claims.insert(node.clone(), Arc::downgrade(&lease.claim));
         }
-        lease
+        Ok(lease)
     }
 
-    /// The `based_on` and the fencing token for a change to `node`.
-    async fn footing(&self, node: &NodeName) -> Result<(Option<BasedOn>, Option<Revision>), Error> {
-        let read_others = self.memory.lock().read.keys().any(|read| read != node);
-        let outline = match &self.inputs {
-            Inputs::Parents(cell) if read_others => {
-                Some(cell.get_or_try_init(|| Outline::fetch(&self.world)).await?)
+    /// Fills in the `based_on` and the fencing token of a change to `node`. Unless it is `tracked`,
+    /// the session's reads only say which fact it replaces.
+    fn complete(
+        &self,
+        node: &NodeName,
+        tracked: bool,
+        based_on: &mut Option<BasedOn>,
+        claim: &mut Option<Revision>,
+    ) -> Result<(), Error> {
+        let mut reads = self.reads.lock();
+        *claim = claim.or(reads.claim(node));
+        let memory = reads.memory()?;
+        let mut all =
+            if tracked && !self.long_lived { memory.based_on(node) } else { memory.own(node) };
+        all.extend(based_on.take().unwrap_or_default());
+        *based_on = (!all.is_empty()).then_some(all);
+        Ok(())
+    }
+
+    /// The reads of a long-lived session, for the server to pick from.
+    async fn offered(&self, nodes: &[&NodeName]) -> Result<BasedOn, Error> {
+        if !self.long_lived {
+            return Ok(BasedOn::new());
+        }
+        if self.reads.lock().memory()?.latest.len() <= limits::READS_SENT {
+            return self.reads();
+        }
+        let mut offered = BasedOn::new();
+        for &node in nodes {
+            let parents = self.world.call(GetParents { node: node.clone() }).await?.parents;
+            offered.extend(reads_for(&self.reads.lock().memory()?.latest, node, &parents));
+        }
+        Ok(offered)
+    }
+
+    /// For a change that is about to be sent.
+    fn run_token(&self) -> Option<Revision> {
+        let mut reads = self.reads.lock();
+        let run = reads.run.as_mut()?;
+        run.has_written = true;
+        Some(run.token)
+    }
+
+    /// `write` is none for a retraction.
+    fn learn(&self, receipt: &Receipt, write: Option<Write>) -> Result<(), Error> {
+        let entry = Entry::of(receipt, write.as_ref().map(|write| &write.value));
+        let mut reads = self.reads.lock();
+        if let Some(run) = reads.run.as_mut().filter(|run| run.node == receipt.node) {
+            match write {
+                Some(write) => run.answer = Some(write),
+                None if receipt.status.is_accepted() => reads.run = None,
+                None => {}
             }
-            _ => None,
-        };
-        let is_input = |read: &_| outline.is_none_or(|outline| outline.is_parent(read, node));
-        let memory = self.memory.lock();
-        Ok((memory.based_on(node, is_input), memory.claim(node)))
+        }
+        entry.map_or(Ok(()), |entry| reads.note(entry))
     }
 }

@@ -5,7 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs,
     io::{self, BufRead},
-    os::unix::{fs::DirBuilderExt, process::ExitStatusExt},
+    os::unix::process::ExitStatusExt,
     path::Path,
     process::{ExitStatus, Stdio},
     time::{Duration, Instant},
@@ -38,8 +38,10 @@ pub async fn keep(scratch: &Path, program: &OsStr, arguments: &[OsString]) -> io
     nix::sys::prctl::set_child_subreaper(true)?;
     let mut input = Vec::new();
     io::stdin().lock().read_until(b'\n', &mut input)?;
-    fs::DirBuilder::new().mode(0o700).create(scratch)?;
-    let status = run(Command::new(program).args(arguments).env("TMPDIR", scratch), input).await;
+    let status = match input.is_empty() {
+        true => Err(io::Error::other("the supervisor went before it gave the input")),
+        false => run(Command::new(program).args(arguments).env("TMPDIR", scratch), input).await,
+    };
     end_orphans().await;
     let _ = fs::remove_dir_all(scratch);
     let status = status?;

@@ -1,11 +1,12 @@
 //! One run at a time in a world, and putting right what a killed run left there.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use futures::future::try_join_all;
 use mwa_client::{Lease, Method, World};
 use mwa_protocol::{
-    Acquire, AgentName, Code, GetClaims, GetWorld, Problem, Release, Time, TokenView, Tokens,
+    Acquire, AgentName, Code, GetClaims, GetFact, GetWorld, Problem, Release, Time, TokenView,
+    Tokens,
 };
 use serde::Deserialize;
 
@@ -33,16 +34,34 @@ pub(crate) fn new_id() -> String {
     format!("{:016x}", rand::random::<u64>())
 }
 
+fn turn_for(id: &str) -> Acquire {
+    let (agent, skill) = (ledger::supervisor(), Some(ledger::RUN.to_owned()));
+    Acquire { agent, node: None, skill, ttl_ms: Some(TERM_MS), id: Some(id.to_owned()) }
+}
+
 impl Turn {
+    /// Takes the turn back whenever its claim has run out, as it does while the machine sleeps.
+    /// Returns only if another run has come in between.
+    pub async fn hold(world: &World, id: &str, lease: &mut Lease) -> Result<Infallible, Error> {
+        loop {
+            lease.lost().await;
+            let answer = world.call(turn_for(id)).await?;
+            if answer.granted {
+                std::mem::replace(lease, world.keep(answer.claim, TERM)).forget();
+            }
+            let record = world.call(GetFact::now(ledger::RUN.parse()?)).await?.fact;
+            let is_ours =
+                record.is_some_and(|it| it.value["id"] == id && it.value["ending"].is_null());
+            if !(answer.granted && is_ours) {
+                let detail = "another run has taken over the world; run this one again to resume";
+                return Err(Problem::new(Code::ClaimLost, detail).into());
+            }
+        }
+    }
+
     /// Waits out the claim of a run that is dead, and refuses once a live one renews its own.
     pub async fn take(world: &World, id: &str, patience: Duration) -> Result<Self, Error> {
-        let request = Acquire {
-            agent: ledger::supervisor(),
-            node: None,
-            skill: Some(ledger::RUN.to_owned()),
-            ttl_ms: Some(TERM_MS),
-            id: Some(id.to_owned()),
-        };
+        let request = turn_for(id);
         let mut answer = world.call(request.clone()).await?;
         let first_seen = answer.claim.clone();
         let deadline = tokio::time::Instant::now() + patience;

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use mwa_protocol::{AgentName, Cause, NodeName, Value, WorldName, WorldView};
+use mwa_protocol::{AgentName, Cause, NodeName, Value, Waiting, WorldName, WorldView};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -30,6 +30,9 @@ pub struct Finding {
     pub node: Option<NodeName>,
     pub value: Value,
     pub members: Vec<AgentName>,
+    /// The failed members without which a `partial` node was made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<NodeName>,
 }
 
 #[derive(Debug, Serialize)]
@@ -62,7 +65,9 @@ impl Report {
         Self {
             world,
             ending,
-            degraded: ending != Ending::Finished || !quarantined.is_empty(),
+            degraded: ending != Ending::Finished
+                || !quarantined.is_empty()
+                || findings.iter().any(|found| !found.missing.is_empty()),
             findings,
             quarantined,
             waiting: if ending == Ending::Blocked { waiting } else { Vec::new() },
@@ -97,6 +102,7 @@ pub(crate) fn findings(crew: &Crew, facts: &Facts) -> Vec<Finding> {
                 node: node.clone(),
                 value,
                 members: Vec::new(),
+                missing: fact.missing.clone(),
             });
             if !finding.members.contains(finder) {
                 finding.members.push(finder.clone());
@@ -111,14 +117,19 @@ pub(crate) fn obstacles(crew: &Crew, view: &WorldView, members: &[Entry]) -> Vec
     let produces = |node: &NodeName| {
         crew.members.iter().flat_map(|member| &member.produces).any(|name| name.covers(node))
     };
-    let anyone_is_out = members.iter().any(|entry| entry.state == State::Quarantined);
+    let is_out = |agent: &AgentName| {
+        members.iter().any(|entry| entry.name == *agent && entry.state == State::Quarantined)
+    };
     let stuck = view.waiting.iter().filter(|waiting| match waiting.cause {
         Cause::Upstream => false,
-        Cause::NoProducer if anyone_is_out && produces(&waiting.node) => false,
+        Cause::Failed if waiting.agents.iter().any(is_out) => false,
         _ => concerns(crew, &waiting.node),
     });
-    let mut obstacles: Vec<_> =
-        stuck.map(|waiting| format!("{}: {}", waiting.node, waiting.detail)).collect();
+    let explained = |Waiting { node, detail, error, .. }: &Waiting| {
+        let trace = error.iter().flat_map(|error| error.lines().skip(1));
+        trace.fold(format!("{node}: {detail}"), |text, line| text + "\n  " + line)
+    };
+    let mut obstacles: Vec<_> = stuck.map(explained).collect();
     // A world counts as settled while an input that nobody produces is unset.
     if let Some(map) = &crew.map {
         let needed = (map.declarations().iter())
@@ -127,7 +138,8 @@ pub(crate) fn obstacles(crew: &Crew, view: &WorldView, members: &[Entry]) -> Vec
             .unique()
             .map(|&parent| map.declaration(parent))
             .filter(|parent| !parent.family && !produces(&parent.name))
-            .filter(|parent| !view.facts.contains_key(&parent.name));
+            .filter(|parent| !view.facts.contains_key(&parent.name))
+            .filter(|parent| view.waiting.iter().all(|waiting| waiting.node != parent.name));
         obstacles.extend(needed.map(|parent| {
             format!("{}: it is unset and no member produces it; use `mwa write`", parent.name)
         }));

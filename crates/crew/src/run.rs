@@ -1,16 +1,14 @@
 //! One run from start to end: prepare, let the workers go until nothing is left, report, audit.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     time::{Duration, Instant},
 };
 
 use futures::future::try_join_all;
 use mwa_client::World;
-use mwa_protocol::{
-    AgentName, Cause, Code, GetLog, GetWorld, NodeName, Problem, Revision, Waiting,
-};
+use mwa_protocol::{AgentName, Cause, Fail, GetLog, GetWorld, NodeName, Revision, Waiting, limits};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -55,11 +53,15 @@ pub(crate) struct Stage<'a> {
     /// What keeps the world from settling, as last seen.
     pub waiting: watch::Sender<Vec<Waiting>>,
     pub ending: watch::Sender<Option<Ending>>,
-    pub states: Mutex<BTreeMap<AgentName, State>>,
+    pub entries: Mutex<BTreeMap<AgentName, Entry>>,
+    /// The nodes being worked on. One whose claim has run out is on offer, but its answer may land.
+    pub in_hand: Mutex<BTreeSet<NodeName>>,
+    /// Why the latest attempt at each node failed.
+    pub failures: Mutex<BTreeMap<NodeName, String>>,
 }
 
 /// The world's revision, and what it waits for.
-pub(crate) async fn waiting(world: &World) -> Result<(Revision, Vec<Waiting>), Error> {
+async fn waiting(world: &World) -> Result<(Revision, Vec<Waiting>), Error> {
     let family = Some(ledger::RECIPE.parse()?);
     let view = world.call(GetWorld { family, limit: Some(1), ..GetWorld::default() }).await?;
     Ok((view.revision, view.waiting))
@@ -88,7 +90,8 @@ impl Run<'_> {
     async fn perform_guarded(&self, id: String, began: Instant) -> Result<Report, Error> {
         let (crew, world) = (self.crew, &self.world);
         let has_our_map = setup::create_world(crew, world).await?;
-        let Turn { lease, taken_at, facts: before } = Turn::take(world, &id, TERM * 2).await?;
+        let Turn { mut lease, taken_at, facts: before } = Turn::take(world, &id, TERM * 2).await?;
+        let whole_run = GetLog { after: lease.token(), ..GetLog::default() };
         if !has_our_map {
             setup::adapt_map(crew, world).await?;
         }
@@ -106,7 +109,9 @@ impl Run<'_> {
             recipes: setup.apply(self.task, self.fresh).await?,
             waiting: watch::Sender::default(),
             ending: watch::Sender::default(),
-            states: Mutex::default(),
+            entries: Mutex::default(),
+            in_hand: Mutex::default(),
+            failures: Mutex::default(),
         };
         let mut lives = Vec::new();
         for member in &crew.members {
@@ -116,10 +121,7 @@ impl Run<'_> {
         }
         let (members, ending) = tokio::select! {
             done = async { tokio::try_join!(try_join_all(lives), stage.direct(began)) } => done?,
-            () = lease.lost() => {
-                let detail = "the run lost its hold on the world; run it again to resume";
-                return Err(Problem::new(Code::ClaimLost, detail).into());
-            }
+            Err(lost) = Turn::hold(world, &id, &mut lease) => return Err(lost),
         };
 
         let (view, tokens) = tokio::try_join!(
@@ -136,7 +138,6 @@ impl Run<'_> {
             .map(|folder| format!("the folder {}", folder.display()))
             .chain(tokens.iter().map(|token| format!("the token {}", token.id)))
             .collect();
-        let whole_run = GetLog { after: lease.token(), ..GetLog::default() };
         let (mut log, ()) = tokio::try_join!(
             async { Ok(world.all(whole_run).await?.events) },
             record.end(world, ending),
@@ -177,15 +178,44 @@ impl Stage<'_> {
         Ok(ending)
     }
 
+    fn states(&self) -> BTreeMap<AgentName, State> {
+        self.entries.lock().iter().map(|(name, entry)| (name.clone(), entry.state)).collect()
+    }
+
+    /// Reports as failed the work that only members in quarantine could do. The world then shows
+    /// the cause, and a `partial` node goes ahead without it. Says whether there was any.
+    async fn fail_abandoned(&self, waiting: &[Waiting]) -> Result<bool, Error> {
+        let failure = |Waiting { node, agents, .. }: &Waiting| {
+            let entries = self.entries.lock();
+            let out = |agent| entries.get(agent).filter(|entry| entry.state == State::Quarantined);
+            let Entry { name, error, .. } =
+                *agents.iter().map(out).collect::<Option<Vec<_>>>()?.first()?;
+            let mut reason = self.failures.lock().get(node).cloned().unwrap_or_else(|| {
+                format!("{name} is in quarantine: {}", error.as_deref().unwrap_or_default())
+            });
+            reason.truncate(reason.floor_char_boundary(limits::REASON_BYTES));
+            Some(Fail::new(name.clone(), node.clone(), reason))
+        };
+        let due = waiting.iter().filter(|waiting| waiting.cause == Cause::Redo);
+        let mut any = false;
+        for failure in due.filter_map(failure).collect::<Vec<_>>() {
+            any |= self.run.world.call(failure).await?.changed;
+        }
+        Ok(any)
+    }
+
     /// Every step of a worker is a write, so the log wakes this for those too.
     async fn follow_world(&self) -> Result<Ending, Error> {
         let (crew, world) = (self.run.crew, &self.run.world);
         let mut last_move = Instant::now();
         loop {
             // States first: what a worker did to the world before it came to rest is then in view.
-            let states = self.states.lock().clone();
+            let states = self.states();
             let (revision, mut waiting) = waiting(world).await?;
             waiting.retain(|waiting| report::concerns(crew, &waiting.node));
+            if self.fail_abandoned(&waiting).await? {
+                continue;
+            }
             let works = |agent: &AgentName| states.get(agent).map(|state| !state.is_at_rest());
             let owing = || waiting.iter().filter(|node| is_work(node)).flat_map(|on| &on.agents);
             let attempting = (crew.members.iter())
@@ -206,7 +236,7 @@ impl Stage<'_> {
             }
             self.waiting.send_replace(waiting);
             // A step taken meanwhile may be within `revision`, and would then wake nobody.
-            if *self.states.lock() != states {
+            if self.states() != states {
                 continue;
             }
             let (limit, wait_ms) = (Some(1), Some(LOOK_AGAIN_MS));

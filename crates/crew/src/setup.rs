@@ -5,16 +5,14 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use mwa_client::World;
 use mwa_protocol::{
-    AgentName, ApplyMap, Cause, Code, Create, GetMap, NodeName, Problem, Register, Resume,
-    RetractStep, Revision, Status, Transact, Value, Write, WriteStep,
+    AgentName, ApplyMap, Code, Create, GetMap, NodeName, Problem, Register, Resume, RetractStep,
+    Revision, Status, Transact, Value, Write, WriteStep,
 };
 use serde_json::json;
 
 use crate::{
     Crew, Entry, Error,
-    automaton::State,
     ledger::{self, Facts, RunRecord},
-    run::waiting,
 };
 
 /// The note by which a map says which crew made its world.
@@ -61,9 +59,11 @@ pub async fn adapt_map(crew: &Crew, world: &World) -> Result<(), Error> {
     Ok(())
 }
 
-pub async fn register(world: &World, agent: AgentName, nodes: &[NodeName]) -> Result<(), Error> {
+async fn register(world: &World, agent: AgentName, nodes: &[NodeName]) -> Result<(), Error> {
     let produces = nodes.to_vec();
-    world.call(Register { agent, watches: Vec::new(), produces, resend: false }).await?;
+    world
+        .call(Register { agent, watches: Vec::new(), produces, resend: false, watch_all: false })
+        .await?;
     Ok(())
 }
 
@@ -85,12 +85,12 @@ impl Setup<'_> {
         let (recipes, (), ()) =
             tokio::try_join!(self.record(fresh), self.set_task(task), self.enlist())?;
         // A new run is a request to try again what failed in an earlier one.
-        for stuck in waiting(self.world).await?.1 {
-            let ours = stuck.agents.iter().any(|agent| self.run.workers.contains(agent));
-            if stuck.cause == Cause::Failed && ours {
-                self.world.call(Resume { agent: ledger::supervisor(), node: stuck.node }).await?;
-            }
-        }
+        let produced = self.crew.members.iter().flat_map(|member| &member.produces);
+        try_join_all(produced.map(|node| {
+            let (agent, node) = (ledger::supervisor(), Some(node.clone()));
+            self.world.call(Resume { agent, node, failed: true })
+        }))
+        .await?;
         Ok(recipes)
     }
 
@@ -111,14 +111,14 @@ impl Setup<'_> {
         Err(Problem::invalid(format!("{node} did not take the task: {reason}")).into())
     }
 
-    /// Members that are in quarantine, or no longer in the file, produce nothing.
+    /// Members that are no longer in the file produce nothing.
     async fn enlist(&self) -> Result<(), Error> {
         let mut produces: BTreeMap<_, &[NodeName]> = BTreeMap::new();
         for member in &self.crew.members {
             produces.extend(member.workers.iter().map(|name| (name.clone(), &member.produces[..])));
         }
         for entry in Entry::all_in(self.facts) {
-            if entry.state == State::Quarantined || !self.run.workers.contains(&entry.name) {
+            if !self.run.workers.contains(&entry.name) {
                 produces.insert(entry.name, &[]);
             }
         }
@@ -130,14 +130,7 @@ impl Setup<'_> {
     }
 
     async fn record(&self, fresh: bool) -> Result<BTreeMap<NodeName, Revision>, Error> {
-        let step = |node, value: serde_json::Value| WriteStep {
-            node,
-            value: value.into(),
-            confidence: None,
-            reason: None,
-            based_on: None,
-            claim: None,
-        };
+        let step = |node, value: serde_json::Value| WriteStep::new(node, value.into());
         let mut writes = vec![step(ledger::RUN.parse()?, json!(self.run))];
         let mut recipes = BTreeMap::new();
         for member in &self.crew.members {
@@ -151,7 +144,7 @@ impl Setup<'_> {
         }
         let written: Vec<_> = writes[1..].iter().map(|write| write.node.clone()).collect();
         let retractions = self.departed();
-        let transaction = Transact { agent: ledger::supervisor(), writes, retractions, id: None };
+        let transaction = Transact { writes, retractions, ..Transact::new(ledger::supervisor()) };
         let receipt = self.world.call(transaction).await?;
         if receipt.status != Status::Applied {
             let detail = "a `crew_` node was written or claimed by hand; retract it";

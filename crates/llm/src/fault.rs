@@ -7,7 +7,7 @@ use genai::webc;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 
-use crate::secret::Secret;
+use crate::{Passing, secret::Secret};
 
 const DETAIL_BYTES: usize = 400;
 /// No more of an error is searched for the key. It is far more than is kept.
@@ -21,13 +21,23 @@ pub(crate) struct Fault {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// The provider did no work, and may next time.
-    Busy { retry_after: Option<Duration> },
+    Busy(Passing),
     /// The answer was lost. It may be billed all the same.
     Lost,
     /// The provider dislikes this request.
     BadRequest,
     /// The provider will refuse every request: a wrong key, model or address.
     Refused,
+}
+
+impl Kind {
+    pub fn passing(self) -> Option<Passing> {
+        match self {
+            Self::Busy(passing) => Some(passing),
+            Self::Lost => Some(Passing::default()),
+            Self::BadRequest | Self::Refused => None,
+        }
+    }
 }
 
 impl Fault {
@@ -71,7 +81,10 @@ impl Fault {
 
     fn of_status(status: StatusCode, body: &str, headers: &HeaderMap) -> Self {
         let kind = match status.as_u16() {
-            408 | 409 | 429 | 500.. => Kind::Busy { retry_after: retry_after(headers) },
+            408 | 409 | 429 | 500.. => Kind::Busy(Passing {
+                throttled: status == StatusCode::TOO_MANY_REQUESTS,
+                retry_after: retry_after(headers),
+            }),
             400 | 413 | 422 => Kind::BadRequest,
             _ => Kind::Refused,
         };
@@ -90,7 +103,7 @@ impl Fault {
         }
         let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
         Self {
-            kind: Kind::Busy { retry_after: None },
+            kind: Kind::Busy(Passing::default()),
             detail: format!("cannot connect to {origin}: {cause}"),
         }
     }

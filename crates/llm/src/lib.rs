@@ -17,7 +17,7 @@ mod settings;
 pub use budget::{Budget, Hold, MemoryBudget};
 pub use connection::http_client;
 pub use models::Models;
-pub use outcome::{Attempt, Failure, Reply, Totals};
+pub use outcome::{Attempt, Failure, Passing, Reply, Totals};
 pub use prompt::{Message, Prompt};
 pub use provider::{JsonMode, PROVIDERS, Provider};
 pub use schema::Schema;

@@ -8,8 +8,8 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Attempt, Budget, Failure, Hold, JsonMode, Message, Price, Prompt, Schema, SettingError,
-    Settings,
+    Attempt, Budget, Failure, Hold, JsonMode, Message, Passing, Price, Prompt, Schema,
+    SettingError, Settings,
     breaker::Breaker,
     connection::{Answer, Connection, Listener},
     fault::{Fault, Kind},
@@ -42,6 +42,8 @@ pub(crate) struct Question<'a, T> {
     pub record: Failure,
     /// The listener has had text, so no other answer can take its place.
     pub heard: bool,
+    /// A fault that may pass ends the question, and does not count against the model.
+    pub retried_by_caller: bool,
 }
 
 impl Model {
@@ -86,17 +88,24 @@ impl Model {
                 Err(Fault { kind, detail }) => {
                     attempt.error = Some(detail);
                     match kind {
+                        _ if question.retried_by_caller && kind.passing().is_some() => {
+                            question.record.passing =
+                                kind.passing().filter(|_| self.settings.retries > 0);
+                            None
+                        }
                         // Providers refuse many valid schemas, and the prompt has it too.
                         Kind::BadRequest => format.take().map(|_| Duration::ZERO),
                         Kind::Refused => None,
-                        Kind::Busy { retry_after: Some(asked) } if asked > LONGEST_PAUSE => {
+                        Kind::Busy(Passing { retry_after: Some(asked), .. })
+                            if asked > LONGEST_PAUSE =>
+                        {
                             self.breaker.open_for(asked);
                             None
                         }
-                        Kind::Busy { retry_after: Some(asked) } => {
+                        Kind::Busy(Passing { retry_after: Some(asked), .. }) => {
                             pauses.next().map(|pause| pause + asked)
                         }
-                        Kind::Busy { retry_after: None } | Kind::Lost => pauses.next(),
+                        Kind::Busy(_) | Kind::Lost => pauses.next(),
                     }
                 }
             };
@@ -125,6 +134,7 @@ impl Model {
         let kind = answer.as_ref().err().map(|fault| fault.kind);
         match kind {
             None | Some(Kind::BadRequest) => self.breaker.succeeded(),
+            Some(kind) if question.retried_by_caller && kind.passing().is_some() => {}
             Some(_) => self.breaker.failed(),
         }
         attempt.sent = true;

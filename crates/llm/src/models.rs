@@ -17,6 +17,7 @@ pub struct Models {
     models: Vec<Arc<Model>>,
     budget: Option<Arc<dyn Budget>>,
     totals: Arc<Mutex<Totals>>,
+    retried_by_caller: bool,
 }
 
 impl Models {
@@ -49,7 +50,7 @@ impl Models {
             let cost = |model: &Model| model.price.map_or(f64::INFINITY, |price| price.usd(1, 1));
             models.sort_by(|one, other| cost(one).total_cmp(&cost(other)));
         }
-        Ok(Self { models, budget, totals: Arc::default() })
+        Ok(Self { models, budget, totals: Arc::default(), retried_by_caller: false })
     }
 
     /// Each model's name and a handle on it alone, in the order in which they are tried.
@@ -60,6 +61,12 @@ impl Models {
 
     pub fn with_budget_lifted(self) -> Self {
         Self { budget: None, ..self }
+    }
+
+    /// Leaves the last model's passing faults to a caller that paces many questions together. They
+    /// come back at once in [`Failure::passing`], unless that model's `retries` is 0.
+    pub fn retried_by_caller(self) -> Self {
+        Self { retried_by_caller: true, ..self }
     }
 
     /// Of all questions that have ended.
@@ -98,12 +105,21 @@ impl Models {
         listener: Option<&'a mut Listener<'a>>,
         read: &'a (dyn Fn(&str) -> Result<T, String> + Sync),
     ) -> Result<Reply<T>, Failure> {
-        let record = Failure { attempts: Vec::new(), over_budget: false };
+        let record = Failure { attempts: Vec::new(), over_budget: false, passing: None };
         let budget = self.budget.as_deref();
-        let mut question =
-            Question { prompt, schema, listener, read, budget, record, heard: false };
+        let mut question = Question {
+            prompt,
+            schema,
+            listener,
+            read,
+            budget,
+            record,
+            heard: false,
+            retried_by_caller: false,
+        };
         let mut value = None;
-        for model in &self.models {
+        for (index, model) in self.models.iter().enumerate() {
+            question.retried_by_caller = self.retried_by_caller && index + 1 == self.models.len();
             value = model.ask(&mut question).await;
             if value.is_some() || question.heard {
                 break;

@@ -1,6 +1,6 @@
 //! What comes back: a reply or a failure, each with every attempt that it took.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::Serialize;
 
@@ -17,6 +17,16 @@ pub struct Failure {
     pub attempts: Vec<Attempt>,
     /// Whether the budget kept a model from being asked.
     pub over_budget: bool,
+    /// Only after [`Models::retried_by_caller`](crate::Models::retried_by_caller).
+    pub passing: Option<Passing>,
+}
+
+/// A fault that may pass: a busy provider, a timeout or a lost connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Passing {
+    /// The provider answered 429.
+    pub throttled: bool,
+    pub retry_after: Option<Duration>,
 }
 
 /// One request to one model, or the reason why it was not sent.

@@ -1,6 +1,6 @@
 //! Keeps answers small enough for a model's context.
 
-use mwa_protocol::Value;
+use mwa_protocol::{NodeName, Value};
 use serde_json::{Value as Json, json};
 
 /// One list in a tool's answer.
@@ -17,6 +17,10 @@ pub(crate) fn fit(entries: impl IntoIterator<Item = Json>, bytes: usize) -> Vec<
         used <= bytes
     };
     entries.into_iter().take_while(fits).collect()
+}
+
+pub(crate) fn names(nodes: &[NodeName]) -> Vec<Json> {
+    fit(nodes.iter().map(|node| json!(node)), VALUE_BYTES)
 }
 
 /// Adds `value` to an entry, or its start as `value_start` if it is larger than `bytes`.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
-use mwa_protocol::{Claim, Code, NodeName, Problem, Release, Renew, Revision};
+use mwa_protocol::{BasedOn, Claim, Code, NodeName, Problem, Release, Renew, Revision};
 use parking_lot::Mutex;
 
 use crate::link::Link;
@@ -17,8 +17,18 @@ const MOST: usize = 256;
 #[derive(Clone)]
 pub(crate) struct Held {
     pub claim: Claim,
-    /// For work, what the answer rests on.
-    pub inputs: Vec<NodeName>,
+    /// For work, what its `redo` rests on.
+    pub inputs: BasedOn,
+    /// For work, what the model has read since, as it first saw it.
+    pub looked_up: BasedOn,
+    /// Work whose claim has run out. Its answer may still land.
+    pub lapsed: bool,
+}
+
+impl Held {
+    pub(crate) fn new(claim: Claim, inputs: BasedOn) -> Self {
+        Self { claim, inputs, looked_up: BasedOn::new(), lapsed: false }
+    }
 }
 
 #[derive(Default)]
@@ -48,6 +58,31 @@ impl Claims {
         self.get(node).map(|held| held.claim.token).or_else(|| self.lost.lock().get(node).copied())
     }
 
+    /// The run that a change to `node` is part of: the work on that node, or else the only work.
+    pub(crate) fn run_for(&self, node: &NodeName) -> Option<Held> {
+        let held = self.held.lock();
+        let mut runs = held.values().filter(|held| held.claim.work);
+        let only = runs.next().filter(|_| runs.next().is_none());
+        held.get(node).filter(|held| held.claim.work).or(only).cloned()
+    }
+
+    /// Nothing says which work a read was for, so it counts for all.
+    pub(crate) fn look_up(&self, shown: &BasedOn) {
+        for held in self.held.lock().values_mut().filter(|held| held.claim.work) {
+            for (node, revision) in shown {
+                held.looked_up.entry(node.clone()).or_insert(*revision);
+            }
+        }
+    }
+
+    /// A run is not outdated by its own change to something that it read.
+    pub(crate) fn wrote(&self, work: &NodeName, node: &NodeName, revision: Revision) {
+        if let Some(Held { inputs, looked_up, .. }) = self.held.lock().get_mut(work) {
+            let seen = [inputs, looked_up].into_iter().filter_map(|reads| reads.get_mut(node));
+            seen.for_each(|seen| *seen = revision);
+        }
+    }
+
     pub(crate) fn nodes(&self) -> Vec<NodeName> {
         self.held.lock().keys().cloned().collect()
     }
@@ -72,13 +107,17 @@ impl Claims {
     }
 
     pub(crate) async fn renew(&self, link: &Link) {
-        let held = self.held.lock().clone();
-        let renewals = held.into_iter().map(|(node, Held { claim, .. })| async move {
-            let Claim { agent, token, .. } = claim;
+        let live =
+            self.held.lock().values().filter(|held| !held.lapsed).cloned().collect::<Vec<_>>();
+        let renewals = live.into_iter().map(|Held { claim, .. }| async move {
+            let Claim { agent, token, node: Some(node), .. } = claim else { return };
             let renewal = link.call(Renew { agent, token, ttl_ms: Some(TERM_MS) }).await;
             if renewal.is_err_and(|error| !error.is_transient()) && self.token(&node) == Some(token)
             {
-                self.forget(&node);
+                self.held.lock().retain(|_, held| {
+                    held.lapsed |= held.claim.token == token;
+                    held.claim.work || !held.lapsed
+                });
                 self.lost.lock().insert(node, token);
             }
         });

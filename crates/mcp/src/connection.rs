@@ -6,7 +6,7 @@ use std::{
 };
 
 use mwa_client::Error;
-use mwa_map::HarnessMap;
+use mwa_map::{HarnessMap, Strategy};
 use mwa_protocol::{
     AgentName, AgentView, Code, GetAgents, GetMap, Identity, NodeName, Problem, Register, Revision,
 };
@@ -135,13 +135,12 @@ impl Connection {
         let document = seat.link.call(GetMap::default()).await?.map;
         let map = match state.map.take().filter(|map| map.document() == document.json()) {
             Some(map) => map,
-            None => Arc::new(HarnessMap::from_document(&document).map_err(Problem::from)?),
+            None => Arc::new(HarnessMap::from_log(&document)),
         };
         state.map = Some(map.clone());
         if let Some(agent) = seat.agent.clone() {
-            let watches = map.declarations().iter().map(|node| node.name.clone()).collect();
-            let request =
-                Register { agent, watches, produces: seat.produces.clone(), resend: false };
+            let (watches, produces) = (Vec::new(), seat.produces.clone());
+            let request = Register { agent, watches, produces, resend: false, watch_all: true };
             let mut cursor = self.cursor.lock().await;
             let registered = seat.link.call(request).await?;
             if std::mem::replace(&mut state.revision, registered.revision) > registered.revision {
@@ -205,6 +204,10 @@ impl Visit<'_> {
         self.connection.repository.normalise(&self.map, name)
     }
 
+    pub(crate) fn merges(&self, node: &NodeName) -> bool {
+        self.map.find(node).is_some_and(|id| self.map.declaration(id).strategy == Strategy::Merge)
+    }
+
     pub(crate) fn nodes(&self, names: Option<Vec<NodeName>>) -> Result<Vec<NodeName>, Problem> {
         names.into_iter().flatten().map(|name| self.node(name)).collect()
     }
@@ -221,7 +224,7 @@ fn name_after(client: &str) -> Result<AgentName, Problem> {
 /// Nobody will ever read the notices of a name that was made up for a connection that has ended.
 async fn unregister(link: &Link, agent: AgentName, mark: Option<&Mark>) {
     let (watches, produces) = Default::default();
-    if link.tidy(Register { agent, watches, produces, resend: false }).await
+    if link.tidy(Register { agent, watches, produces, resend: false, watch_all: false }).await
         && let Some(mark) = mark
     {
         mark.remove();

@@ -1,6 +1,5 @@
-//! What a model was last shown, and what of that a write rests on.
+//! What a model was last shown.
 
-use mwa_map::HarnessMap;
 use mwa_protocol::{BasedOn, NodeName, Problem, Revision};
 
 /// Past this many nodes the oldest facts are forgotten, and a write to one of those is blind.
@@ -31,44 +30,21 @@ impl Memory {
         self.0.get(node).copied().unwrap_or(Revision::UNSET)
     }
 
-    /// The node itself and its parents on the map as last shown, and the `named` inputs.
-    pub(crate) fn based_on(
-        &self,
-        map: &HarnessMap,
-        node: &NodeName,
-        named: &[NodeName],
-    ) -> Result<BasedOn, Problem> {
-        let mut based_on = BasedOn::new();
-        for &parent in &map.declaration(map.resolve(node)?).parents {
-            let parent = map.declaration(parent);
-            // An edge between two families joins members with the same key.
-            based_on
-                .extend(self.last_shown(&parent.base, node.split().1.filter(|_| parent.family)));
-        }
-        for input in named {
-            let (id, key) = map.select(input)?;
-            let shown = self.last_shown(&map.declaration(id).base, key);
-            if shown.is_empty() {
-                return Err(Problem::invalid(format!(
-                    "you have not read the input {input}; read it with mwa_read_world, then write"
-                )));
-            }
-            based_on.extend(shown);
-        }
-        let (base, key) = node.split();
-        // A member that rested on its own family would be stale as soon as it was written.
-        based_on.remove(base);
-        based_on.extend(self.last_shown(base, key));
-        Ok(based_on)
+    pub(crate) fn all(&self) -> &BasedOn {
+        &self.0
     }
 
-    /// One member, or else a plain node, a family as listed, or those members that were shown.
-    fn last_shown(&self, base: &str, key: Option<&str>) -> BasedOn {
-        let whole = key.is_none() && !self.0.contains_key(base);
-        let is_meant =
-            |node: &NodeName| node.split() == (base, key) || whole && node.split().0 == base;
-        let meant = self.0.iter().filter(|(node, _)| is_meant(node));
-        meant.map(|(node, revision)| (node.clone(), *revision)).collect()
+    /// A node, a family as it was listed, or else those of its members that were shown.
+    pub(crate) fn input(&self, name: &NodeName) -> Result<BasedOn, Problem> {
+        let is_meant = |node| if self.knows(name) { name == node } else { name.covers(node) };
+        let meant = self.0.iter().filter(|(node, _)| is_meant(*node));
+        let shown: BasedOn = meant.map(|(node, revision)| (node.clone(), *revision)).collect();
+        if shown.is_empty() {
+            return Err(Problem::invalid(format!(
+                "you have not read the input {name}; read it with mwa_read_world, then write"
+            )));
+        }
+        Ok(shown)
     }
 
     pub(crate) fn knows(&self, node: &NodeName) -> bool {

@@ -39,7 +39,11 @@ impl Visit<'_> {
 
         let lost = self.connection.claims.take_lost();
         let lost_claims = lost.iter().map(|node| {
-            json!({"type": "claim_lost", "node": node, "next": "Claim it again before you go on."})
+            let next = match self.connection.claims.get(node) {
+                Some(_) => "Finish the work: your answer counts unless another came first.",
+                None => "Claim it again before you go on.",
+            };
+            json!({"type": "claim_lost", "node": node, "next": next})
         });
         let entries = lost_claims.chain(latest.iter().map(|news| entry(news, with_values)));
         let entries = fit(entries, NEWS_BYTES);
@@ -49,6 +53,8 @@ impl Visit<'_> {
         for (news, entry) in latest.iter().zip(entries.iter().skip(lost.len())) {
             if let News::WorldUpdate(update) = news
                 && entry.get("value").is_some()
+                // A list that the model never asked for must not make its next write a removal.
+                && !self.merges(&update.node)
                 && (update.retracted || update.fact_revision > memory.revision(&update.node))
             {
                 shown.insert(update.node.clone(), update.fact_revision);

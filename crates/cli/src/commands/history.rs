@@ -22,7 +22,10 @@ pub async fn run(Args { node }: Args, shared: &Shared) -> Result<Exit> {
     } else {
         let rows = history.episodes.into_iter().map(|episode| {
             let value = match episode.action {
-                Action::Write => narration::value(&episode.value),
+                Action::Write => match &episode.removed {
+                    Some(removed) => narration::edit(&episode.value, removed),
+                    None => narration::value(&episode.value),
+                },
                 Action::Retraction => "(retraction)".to_owned(),
             };
             let ruled = episode.resolution.as_ref().map(narration::resolution);

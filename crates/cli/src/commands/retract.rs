@@ -35,9 +35,9 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     let Args { node, reason, author: Author { agent }, footing, preview, yes } = args;
     let Some(node) = node else { return withdraw(agent, reason, preview, yes, shared).await };
     let (based_on, Footing { id, claim, .. }) = (footing.based_on(), footing);
-    let retraction =
-        Retract { agent, node, reason: reason.unwrap_or_default(), id, based_on, claim };
-    let receipt = shared.world().await?.call(retraction).await?;
+    let session = shared.session(agent).await?;
+    let retraction = Retract::new(session.agent().clone(), node, reason.unwrap_or_default());
+    let receipt = session.submit_retraction(Retract { id, based_on, claim, ..retraction }).await?;
     output::either(shared.json, &receipt, narration::receipt(&receipt))?;
     Ok(receipt.status.into())
 }

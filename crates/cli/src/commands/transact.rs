@@ -38,9 +38,10 @@ struct Steps {
 pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
     let Steps { agent, writes, retractions, id } = parse_json(input::text(&args.file)?.as_bytes())
         .with_context(|| args.file.display().to_string())?;
-    let agent = args.agent.or(agent).unwrap_or(AgentName::USER);
-    let transaction = Transact { agent, writes, retractions, id: args.id.or(id) };
-    let outcome = shared.world().await?.call(transaction).await?;
+    let session = shared.session(args.agent.or(agent).unwrap_or(AgentName::USER)).await?;
+    let (id, agent) = (args.id.or(id), session.agent().clone());
+    let transaction = Transact { writes, retractions, id, ..Transact::new(agent) };
+    let outcome = session.submit_transaction(transaction).await?;
     output::either(shared.json, &outcome, outcome.receipts.iter().flat_map(narration::receipt))?;
     Ok(outcome.status.into())
 }

@@ -16,7 +16,7 @@ use crate::{
     output::{self, Line, Tone},
 };
 
-/// Show writes and verdicts as they happen, until Ctrl-C
+/// Show writes, verdicts and failures as they happen, until Ctrl-C
 ///
 /// Watching leaves no trace in the world, and takes no notice away from an agent.
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
 }
 
 async fn changes(world: &World, nodes: &[NodeName], json: bool) -> Result<()> {
-    let map = HarnessMap::from_document(&world.call(GetMap::default()).await?.map)?;
+    let map = HarnessMap::from_log(&world.call(GetMap::default()).await?.map);
     let mut wanted = Vec::new();
     for node in nodes {
         wanted.push((node.split().0, map.select(node)?.1));
@@ -60,6 +60,7 @@ async fn changes(world: &World, nodes: &[NodeName], json: bool) -> Result<()> {
                     || retracts(&written.effects)
             }
             Body::Judged(verdict) => is_wanted(&verdict.node) || retracts(&verdict.effects),
+            Body::Rested { node, .. } | Body::RedoFailed { node, .. } => is_wanted(node),
             _ => false,
         };
         if shown { log::show(event, json) } else { Ok(()) }

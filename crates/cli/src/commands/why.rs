@@ -43,10 +43,11 @@ fn tree(why: &Why) -> Vec<Line> {
     let steps: BTreeMap<_, _> =
         why.steps.iter().map(|step| ((&step.node, step.fact.revision), step)).collect();
     let (mut lines, mut shown) = (Vec::new(), BTreeSet::new());
-    // Each fact, with the margin of its own line and that of the lines under it.
-    let mut pending = vec![((&root.node, root.fact.revision), String::new(), String::new())];
-    while let Some((fact @ (node, revision), branch, margin)) = pending.pop() {
-        let start = Line::new(Tone::Faint, branch);
+    // Each fact, whether it was assumed, the margin of its own line and that of those under it.
+    let mut pending = vec![((&root.node, root.fact.revision), false, String::new(), String::new())];
+    while let Some((fact @ (node, revision), assumed, branch, margin)) = pending.pop() {
+        let start = Line::new(Tone::Faint, branch)
+            .then(Tone::Warning, if assumed { "assumed " } else { "" });
         let Some(step) = steps.get(&fact).filter(|_| shown.insert(fact)) else {
             let remark = match revision {
                 Revision::UNSET => " was unset".to_owned(),
@@ -68,7 +69,8 @@ fn tree(why: &Why) -> Vec<Line> {
             } else {
                 margin.clone()
             };
-            pending.push(((input, revision), format!("{margin}{branch}"), below));
+            let assumed = step.fact.assumed.contains(input);
+            pending.push(((input, revision), assumed, format!("{margin}{branch}"), below));
         }
     }
     if let [changed, ..] = &root.fact.stale_path[..] {
@@ -101,5 +103,10 @@ fn remarks(WhyStep { fact, verdict, .. }: &WhyStep) -> impl Iterator<Item = Stri
     let support = (!others.is_empty()).then(|| format!("backed by {others}"));
     let verdict =
         verdict.as_ref().map(|verdict| format!("verdict: {}", narration::resolution(verdict)));
-    [reason, support, verdict].into_iter().flatten()
+    let listed = |label, nodes: &[NodeName]| {
+        (!nodes.is_empty()).then(|| format!("{label} {}", narration::some(nodes)))
+    };
+    let (owners, missing) =
+        (listed("belongs to", &fact.belongs_to), listed("missing", &fact.missing));
+    [reason, support, owners, missing, verdict].into_iter().flatten()
 }

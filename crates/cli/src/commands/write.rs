@@ -43,6 +43,12 @@ pub struct Args {
     /// How long to wait for a verdict if the write is contested [default: 5s]
     #[arg(long, value_name = "SPAN", value_parser = input::milliseconds)]
     wait: Option<u64>,
+    /// Give it no inputs, so that it never goes stale. Only a person may
+    #[arg(long, conflicts_with = "independent")]
+    pin: bool,
+    /// In a crew member: rest on none of the run's reads, and outlive its later runs
+    #[arg(long)]
+    independent: bool,
     #[command(flatten)]
     footing: Footing,
 }
@@ -53,6 +59,7 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         _ => args.value,
     };
     let value = if args.text { source.as_str().into() } else { interpret(&source)? };
+    let session = shared.session(args.author.agent).await?;
     let write = Write {
         confidence: args.confidence,
         reason: args.reason,
@@ -61,10 +68,12 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         claim: args.footing.claim,
         valid_from: args.valid_from,
         wait_ms: args.wait,
-        ..Write::new(args.author.agent, args.node, value)
+        pin: args.pin,
+        independent: args.independent,
+        ..Write::new(session.agent().clone(), args.node, value)
     };
     let is_blind = write.based_on.as_ref().is_none_or(|read| !read.contains_key(&write.node));
-    let receipt = shared.world().await?.call(write).await?;
+    let receipt = session.submit(write).await?;
     let lines = narration::receipt(&receipt).into_iter().chain(hint(&receipt).filter(|_| is_blind));
     output::either(shared.json, &receipt, lines)?;
     Ok(receipt.status.into())

@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use mwa_protocol::{AgentName, NodeName};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Session;
+use crate::{Session, Transient};
 
 /// Any error that a handler ends with.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
@@ -17,6 +17,7 @@ pub struct Failure {
     pub agent: AgentName,
     /// The node that the notice was about.
     pub node: NodeName,
+    /// The error, then each of its causes on a line of its own.
     pub reason: String,
 }
 
@@ -25,6 +26,19 @@ impl Failure {
         let Self { agent, node, reason } = self;
         // Quoting escapes whatever control codes came from the world.
         let _ = writeln!(std::io::stderr(), "mwa: {agent} failed on {node:?}: {reason:?}");
+    }
+}
+
+pub(super) struct Fault {
+    pub(super) reason: String,
+    pub(super) transient: Option<Transient>,
+}
+
+impl From<HandlerError> for Fault {
+    fn from(error: HandlerError) -> Self {
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        let reason = causes.fold(error.to_string(), |text, it| format!("{text}\ncaused by: {it}"));
+        Self { reason, transient: Transient::of(&*error) }
     }
 }
 
@@ -43,12 +57,12 @@ impl<In: Send + 'static, Out: Send + 'static> Handler<In, Out> {
     }
 
     /// A task of its own catches a panic, and ends when the caller stops waiting.
-    pub(super) async fn run(&self, input: In, session: Session) -> Result<Out, String> {
+    pub(super) async fn run(&self, input: In, session: Session) -> Result<Out, Fault> {
         let function = self.0.clone();
         let task = tokio::spawn(async move { function(input, session).await });
         match AbortOnDropHandle::new(task).await {
-            Ok(outcome) => outcome.map_err(|error| error.to_string()),
-            Err(panic) => Err(panic.to_string()),
+            Ok(outcome) => outcome.map_err(Fault::from),
+            Err(panic) => Err(HandlerError::from(panic).into()),
         }
     }
 }

@@ -34,6 +34,7 @@ pub struct Agent {
     on_failure: Arc<dyn Fn(Failure) + Send + Sync>,
     claim_term: Duration,
     concurrency: usize,
+    retries: Option<u32>,
 }
 
 impl Agent {
@@ -48,6 +49,7 @@ impl Agent {
             on_failure: Arc::new(Failure::print),
             claim_term: Duration::from_millis(limits::DEFAULT_CLAIM_MS),
             concurrency: DEFAULT_CONCURRENCY,
+            retries: None,
         }
     }
 
@@ -66,6 +68,12 @@ impl Agent {
     /// How many nodes one producer works on at once. The default is 8.
     pub fn with_concurrency(self, concurrency: usize) -> Self {
         Self { concurrency: concurrency.max(1), ..self }
+    }
+
+    /// How often a producer's run is tried again after any error. By default that is done only
+    /// after a [`Transient`](crate::Transient) one, and with 0 never.
+    pub fn with_retries(self, retries: u32) -> Self {
+        Self { retries: Some(retries), ..self }
     }
 
     /// Has [`Agent::on_every_update`] hear of changes to this node and to all upstream of it.
@@ -106,8 +114,8 @@ impl Agent {
         self
     }
 
-    /// Runs whenever the node is ready, under a claim, and writes what it returns. A failure is
-    /// reported to the world, which shows it in `waiting`.
+    /// Runs whenever the node is ready, under a claim, and writes what it returns. What else it
+    /// writes belongs to the node. A failure is reported to the world, which shows it in `waiting`.
     pub fn produces<F, Run, P>(mut self, node: &str, producer: F) -> Self
     where
         F: Fn(Redo, Session) -> Run + Send + Sync + 'static,

@@ -1,103 +1,119 @@
 //! Answers one `redo`: claims the node, runs the producer, and writes its value or its failure.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
-use mwa_protocol::{Code, Fail, NextWork, NodeName, Redo, Revision, Work, limits};
+use mwa_protocol::{AgentName, NextWork, NodeName, Redo, Work};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::handler::Handler;
-use crate::{Error, Proposal, Session, lease::milliseconds, outline::Outline};
+use crate::{Attempts, Error, Pace, Proposal, World, lease::milliseconds};
 
 /// A stopping agent waits this long for the server. After that a claim runs out by itself.
 const FAREWELL: Duration = Duration::from_secs(5);
 
 pub(super) struct Producer {
+    pub(super) world: World,
+    pub(super) agent: AgentName,
     pub(super) function: Handler<Redo, Proposal>,
-    pub(super) outline: Arc<Outline>,
     pub(super) claim_term: Duration,
+    pub(super) retries: Option<u32>,
     pub(super) stopping: CancellationToken,
+    pub(super) pace: Pace,
+    /// Each is locked while its node has a run in this process.
+    pub(super) running: Mutex<BTreeMap<NodeName, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+enum Outcome {
+    /// The claim has ended with the run.
+    Answered,
+    Failed(String),
+    /// The claim is given back, and the node taken again for a new run.
+    Again,
 }
 
 impl Producer {
     /// The error is the reason why the node was not produced.
-    pub(super) async fn answer(&self, node: NodeName, session: Session) -> Result<(), String> {
+    pub(super) async fn answer(&self, node: NodeName) -> Result<(), String> {
         let overdue = async {
             self.stopping.cancelled().await;
             tokio::time::sleep(FAREWELL).await;
         };
         tokio::select! {
-            outcome = self.claim_and_produce(node, session) => outcome,
+            outcome = self.claim_and_produce(node) => match outcome {
+                Ok(failure) => failure.map_or(Ok(()), Err),
+                Err(error) => Err(error.to_string()),
+            },
             () = overdue => Ok(()),
         }
     }
 
-    async fn claim_and_produce(&self, node: NodeName, session: Session) -> Result<(), String> {
-        if self.stopping.is_cancelled() {
-            return Ok(());
-        }
-        let (world, agent) = (session.world(), session.agent().clone());
-        let request = NextWork {
-            agent: agent.clone(),
-            nodes: vec![node.clone()],
-            ttl_ms: Some(milliseconds(self.claim_term)),
-            id: None,
-            wait_ms: None,
-        };
-        let assignment = world.call(request).await.map_err(|error| error.to_string())?;
-        // Without work, a replica has the node, or it is done.
-        let Some(Work { claim, revision, redo }) = assignment.work else { return Ok(()) };
-        let lease = session.hold(claim, self.claim_term);
-        let made = tokio::select! {
-            biased;
-            () = self.stopping.cancelled() => {
-                return lease.release().await.map_err(|error| error.to_string());
-            }
-            () = lease.lost() => return Err("its claim was lost".to_owned()),
-            made = self.produce(redo, revision, &session) => made,
-        };
-        let mut reason = match made {
-            Err(reason) => reason,
-            Ok(proposal) => match session.write(node.as_str(), proposal).await {
-                Ok(_) => {
-                    lease.forget();
-                    return Ok(());
+    async fn claim_and_produce(&self, node: NodeName) -> Result<Option<String>, Error> {
+        let (mut attempts, lock) = (Attempts::new(&self.pace, self.retries), self.lock_of(&node));
+        while !self.stopping.is_cancelled() {
+            let request = NextWork {
+                agent: self.agent.clone(),
+                nodes: vec![node.clone()],
+                ttl_ms: Some(milliseconds(self.claim_term)),
+                id: None,
+                wait_ms: None,
+            };
+            // Without work, a replica has the node, or it is done.
+            let Some(work) = self.world.call(request).await?.work else { break };
+            let lease = self.world.keep(work.claim.clone(), self.claim_term);
+            let running = async {
+                let Ok(_running) = lock.try_lock() else {
+                    // An earlier run has outlived its claim, and its answer may still land.
+                    drop(lock.lock().await);
+                    return Ok(Outcome::Again);
+                };
+                self.produce(&work, &mut attempts).await
+            };
+            let failure = match self.stopping.run_until_cancelled(running).await.transpose()? {
+                Some(Outcome::Answered) => None,
+                Some(Outcome::Failed(reason)) => Some(reason),
+                Some(Outcome::Again) | None => {
+                    lease.release().await?;
+                    continue;
                 }
-                Err(lost) if lost.code() == Some(Code::ClaimLost) => return Err(lost.to_string()),
-                Err(refused) => refused.to_string(),
-            },
-        };
-        reason.truncate(reason.floor_char_boundary(limits::REASON_BYTES));
-        let failure = Fail { agent, node, reason: reason.clone(), claim: Some(lease.token()) };
-        if world.call(failure).await.is_ok() {
+            };
             lease.forget();
+            return Ok(failure);
         }
-        Err(reason)
+        Ok(None)
     }
 
-    async fn produce(
-        &self,
-        mut redo: Redo,
-        revision: Revision,
-        session: &Session,
-    ) -> Result<Proposal, String> {
-        self.fetch_omitted(&mut redo, revision, session)
-            .await
-            .map_err(|error| error.to_string())?;
-        session.saw(redo.based_on.clone());
-        self.function.run(redo, session.clone()).await
+    fn lock_of(&self, node: &NodeName) -> Arc<tokio::sync::Mutex<()>> {
+        let mut running = self.running.lock();
+        running.retain(|_, lock| lock.strong_count() > 0);
+        let lock = running.get(node).and_then(Weak::upgrade).unwrap_or_default();
+        running.insert(node.clone(), Arc::downgrade(&lock));
+        lock
     }
 
-    async fn fetch_omitted(
-        &self,
-        redo: &mut Redo,
-        revision: Revision,
-        session: &Session,
-    ) -> Result<(), Error> {
-        for name in std::mem::take(&mut redo.omitted) {
-            let selection = self.outline.select(name.as_str())?;
-            let facts = selection.facts_at(session.world(), revision).await?;
-            redo.inputs.extend(facts.into_iter().map(|(node, fact)| (node, fact.value)));
+    async fn produce(&self, work: &Work, attempts: &mut Attempts<'_>) -> Result<Outcome, Error> {
+        let redo = self.world.whole_redo(work).await?;
+        loop {
+            attempts.begin().await;
+            let run = self.world.run(work);
+            let reason = match self.function.run(redo.clone(), run.session().clone()).await {
+                Ok(proposal) => {
+                    attempts.succeeded();
+                    match run.answer(proposal).await {
+                        Ok(_) => return Ok(Outcome::Answered),
+                        Err(refused) => refused.to_string(),
+                    }
+                }
+                Err(fault) if !attempts.retry(fault.transient.as_ref()).await => fault.reason,
+                Err(_) if run.has_written() => return Ok(Outcome::Again),
+                Err(_) => continue,
+            };
+            run.fail(&reason).await?;
+            return Ok(Outcome::Failed(reason));
         }
-        Ok(())
     }
 }

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use mwa_protocol::{
-    AgentName, ConflictLost, Create, Fact, News, NodeName, Register, Revision, WorldUpdate,
+    AgentName, ConflictLost, Create, Fact, GetWorld, News, NodeName, Register, Revision,
+    WorldUpdate,
 };
 use tokio::{
     sync::mpsc,
@@ -13,10 +14,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Agent, Failure, handler::Handler, producer::Producer};
-use crate::{
-    Error, Session, Subscription, World,
-    outline::{Outline, Selection},
-};
+use crate::{Error, Subscription, World};
 
 /// Notices waiting for one handler. Past this the agent stops reading, and the rest wait on the
 /// server.
@@ -48,13 +46,16 @@ impl Agent {
         if let Some(map) = self.map {
             world.call(Create { map }).await?;
         }
-        let outline = Arc::new(Outline::fetch(world).await?);
-        let select = |name: &str| outline.select(name);
-        let watched: Vec<_> = if self.watches.is_empty() && !self.on_update.is_empty() {
-            outline.names().map(select).collect::<Result<_, _>>()?
-        } else {
-            self.watches.iter().map(|name| select(name)).collect::<Result<_, _>>()?
+        let registration = Register {
+            agent: self.name.clone(),
+            watches: parse(&self.watches)?,
+            produces: parse(self.producers.iter().map(|(node, _)| node))?,
+            resend: true,
+            watch_all: self.watches.is_empty() && !self.on_update.is_empty(),
         };
+        let registered = world.call(registration).await?;
+        // The answer has the names in the same order, with each family under its bare name.
+        let watched: BTreeMap<_, _> = self.watches.iter().zip(&registered.watches).collect();
 
         let stopping = CancellationToken::new();
         let stop_on_drop = stopping.clone().drop_guard();
@@ -70,32 +71,36 @@ impl Agent {
         for (node, handler) in self.on_update {
             let seen = |update: &WorldUpdate| (update.node.clone(), update.fact_revision);
             let queue = shared.listen(handler, seen, &mut queues.tasks);
-            queues.updates.push((node.as_deref().map(select).transpose()?, queue));
+            queues
+                .updates
+                .push((node.and_then(|node| watched.get(&node).copied().cloned()), queue));
         }
         for handler in self.on_loss {
             let seen = |loss: &ConflictLost| (loss.winner_node.clone(), loss.winner_revision);
             let queue = shared.listen(handler, seen, &mut queues.tasks);
             queues.losses.push(queue);
         }
-        for (node, function) in self.producers {
-            let (outline, stopping) = (outline.clone(), stopping.clone());
-            let producer = Producer { function, outline, claim_term: self.claim_term, stopping };
+        for ((_, function), name) in self.producers.into_iter().zip(&registered.produces) {
+            let producer = Producer {
+                world: shared.world.clone(),
+                agent: self.name.clone(),
+                function,
+                claim_term: self.claim_term,
+                retries: self.retries,
+                stopping: stopping.clone(),
+                pace: Default::default(),
+                running: Default::default(),
+            };
             let queue = shared.produce(producer, self.concurrency, &mut queues.tasks);
-            queues.redos.push((select(&node)?, queue));
+            queues.redos.push((name.clone(), queue));
         }
         // The producer of one member comes before that of its whole family.
-        queues.redos.sort_by_key(|(selection, _)| matches!(selection, Selection::Family(_)));
+        queues.redos.sort_by_key(|(name, _)| name.split().1.is_none());
 
-        let registration = Register {
-            agent: self.name.clone(),
-            watches: watched.iter().map(|selection| selection.name().clone()).collect(),
-            produces: queues.redos.iter().map(|(selection, _)| selection.name().clone()).collect(),
-            resend: true,
-        };
-        let registered = world.call(registration).await?;
         let mut standing = BTreeMap::new();
-        for selection in &watched {
-            let facts = selection.facts_at(world, registered.revision).await?;
+        for name in &registered.watches {
+            let (select, at) = (Some(name.clone()), Some(registered.revision));
+            let facts = world.all(GetWorld { select, at, ..GetWorld::default() }).await?.facts;
             standing.extend(facts.into_iter().map(|(node, fact)| ((fact.revision, node), fact)));
         }
         let standing = standing.into_iter().map(|((_, node), fact)| as_update(node, fact));
@@ -103,6 +108,10 @@ impl Agent {
         let task = tokio::spawn(queues.run(standing.collect(), subscription, stopping));
         Ok(RunningAgent { task, stop_on_drop })
     }
+}
+
+fn parse<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<Vec<NodeName>, Error> {
+    names.into_iter().map(|name| Ok(name.parse()?)).collect()
 }
 
 fn as_update(node: NodeName, fact: Fact) -> News {
@@ -127,10 +136,6 @@ struct Shared {
 }
 
 impl Shared {
-    fn session(&self) -> Session {
-        self.world.task(self.agent.clone())
-    }
-
     fn report(&self, node: NodeName, outcome: Result<(), String>) {
         if let Err(reason) = outcome {
             (self.on_failure)(Failure { agent: self.agent.clone(), node, reason });
@@ -148,9 +153,11 @@ impl Shared {
         tasks.spawn(async move {
             let listening = async {
                 while let Some(input) = inbox.recv().await {
-                    let (session, (node, revision)) = (shared.session(), seen(&input));
+                    let (node, revision) = seen(&input);
+                    let session = shared.world.handling(shared.agent.clone());
                     session.saw([(node.clone(), revision)]);
-                    shared.report(node, handler.run(input, session).await);
+                    let outcome = handler.run(input, session).await;
+                    shared.report(node, outcome.map_err(|fault| fault.reason));
                 }
             };
             shared.stopping.run_until_cancelled(listening).await;
@@ -168,7 +175,7 @@ impl Shared {
         tasks.spawn(async move {
             let (shared, producer) = (&shared, &producer);
             let answer = |node: NodeName| async move {
-                shared.report(node.clone(), producer.answer(node, shared.session()).await);
+                shared.report(node.clone(), producer.answer(node).await);
             };
             let nodes = stream::poll_fn(|context| inbox.poll_recv(context));
             nodes.for_each_concurrent(concurrency, answer).await;
@@ -180,9 +187,9 @@ impl Shared {
 /// The way to each handler's task.
 #[derive(Default)]
 struct Queues {
-    updates: Vec<(Option<Selection>, mpsc::Sender<WorldUpdate>)>,
+    updates: Vec<(Option<NodeName>, mpsc::Sender<WorldUpdate>)>,
     losses: Vec<mpsc::Sender<ConflictLost>>,
-    redos: Vec<(Selection, mpsc::Sender<NodeName>)>,
+    redos: Vec<(NodeName, mpsc::Sender<NodeName>)>,
     tasks: JoinSet<()>,
 }
 
@@ -212,8 +219,8 @@ impl Queues {
     async fn deliver(&self, news: News) {
         match news {
             News::WorldUpdate(update) => {
-                for (selection, queue) in &self.updates {
-                    if selection.as_ref().is_none_or(|selection| selection.holds(&update.node)) {
+                for (name, queue) in &self.updates {
+                    if name.as_ref().is_none_or(|name| name.covers(&update.node)) {
                         let _ = queue.send(update.clone()).await;
                     }
                 }
@@ -224,7 +231,7 @@ impl Queues {
                 }
             }
             News::Redo(redo) => {
-                let producer = self.redos.iter().find(|(selection, _)| selection.holds(&redo.node));
+                let producer = self.redos.iter().find(|(name, _)| name.covers(&redo.node));
                 if let Some((_, queue)) = producer {
                     let _ = queue.send(redo.node).await;
                 }

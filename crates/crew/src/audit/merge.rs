@@ -12,9 +12,11 @@ use super::{Evidence, Lives};
 use crate::{Finding, ledger};
 
 /// The value that each node was left with, and the last agent to back it.
-fn standing(evidence: &Evidence) -> BTreeMap<&NodeName, (&Value, &AgentName)> {
+fn standing(evidence: &Evidence) -> BTreeMap<&NodeName, (Value, &AgentName)> {
     let mut standing: BTreeMap<_, _> = (evidence.before.iter())
-        .map(|(node, fact)| (node, (&fact.value, fact.supporters.first().unwrap_or(&fact.agent))))
+        .map(|(node, fact)| {
+            (node, (fact.value.clone(), fact.supporters.first().unwrap_or(&fact.agent)))
+        })
         .collect();
     for event in &evidence.log {
         let effects = match &event.body {
@@ -26,7 +28,12 @@ fn standing(evidence: &Evidence) -> BTreeMap<&NodeName, (&Value, &AgentName)> {
                     }
                     match episode.action {
                         Action::Write => {
-                            standing.insert(&episode.node, (episode.asserted(), &written.agent))
+                            let before = standing.get(&episode.node).map(|(value, _)| value);
+                            let value = match (&episode.outcome, before) {
+                                (Outcome::Agreed { .. }, Some(value)) => value.clone(),
+                                _ => episode.asserted(before),
+                            };
+                            standing.insert(&episode.node, (value, &written.agent))
                         }
                         Action::Retraction => standing.remove(&episode.node),
                     };
@@ -39,7 +46,7 @@ fn standing(evidence: &Evidence) -> BTreeMap<&NodeName, (&Value, &AgentName)> {
                     winner
                         .is_some_and(|at| at.revision == event.revision && at.node == episode.node)
                 });
-                standing.extend(won.map(|(_, agent, won)| (&won.node, (&won.value, agent))));
+                standing.extend(won.map(|(_, agent, won)| (&won.node, (won.value.clone(), agent))));
                 &verdict.effects
             }
             _ => continue,
@@ -72,7 +79,7 @@ pub(super) fn faults(evidence: &Evidence, lives: &Lives, findings: &[Finding]) -
     let repeated = findings.iter().duplicates_by(|found| (&found.node, found.value.digest()));
     let mut faults: Vec<_> =
         repeated.map(|found| format!("{:.80} is repeated", found.value.to_string())).collect();
-    for Finding { node, value, members } in findings {
+    for Finding { node, value, members, .. } in findings {
         let finders = || members.iter().map(AgentName::to_string).collect();
         let sources: Vec<_> = node.as_ref().map_or_else(finders, |node| vec![node.to_string()]);
         if sources.is_empty() {

@@ -20,7 +20,7 @@ fn written(agent: &str, node: &str, value: serde_json::Value) -> serde_json::Val
 
 fn finding(value: &str, members: &[&str]) -> Finding {
     let members = members.iter().map(|name| name.parse().unwrap()).collect();
-    Finding { node: None, value: Value::from(value), members }
+    Finding { node: None, value: Value::from(value), members, missing: Vec::new() }
 }
 
 impl Recording {

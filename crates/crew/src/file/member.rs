@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use mwa_client::Pace;
 use mwa_llm::{Budget, Models, Settings};
 use mwa_map::HarnessMap;
 use mwa_protocol::{AgentName, Digest, NodeName, Problem, Value};
@@ -38,6 +39,8 @@ pub struct Member {
     pub max_restarts: u32,
     /// Of all that the file says about how it works.
     pub digest: Digest,
+    /// Shared by its replicas, so that a model's `Retry-After` slows them all.
+    pub pace: Pace,
 }
 
 pub enum Kind {
@@ -118,6 +121,7 @@ impl Surroundings<'_> {
             timeout: self.source.duration(table.timeout.as_ref(), DEFAULT_TIMEOUT)?,
             max_restarts: table.max_restarts.unwrap_or(DEFAULT_RESTARTS),
             digest: Value::from(json!([name, method, table.env, table.pass_env])).digest(),
+            pace: Pace::default(),
         })
     }
 
@@ -182,7 +186,8 @@ impl Surroundings<'_> {
                         "a prompt needs a model; add one, as in `model = \"ollama/llama3.2\"`";
                     return Err(self.source.fault(prompt.span(), fix));
                 };
-                let (text, models) = (prompt.get_ref().clone(), self.models(model)?);
+                let (text, models) =
+                    (prompt.get_ref().clone(), self.models(model)?.retried_by_caller());
                 let method = json!([text, model.get_ref()]);
                 Ok((Kind::Prompt { text, models }, method))
             }

@@ -7,8 +7,8 @@ mod program;
 
 use std::time::{Duration, Instant};
 
-use mwa_client::Method;
-use mwa_protocol::{AgentName, Cause, IssueToken, IssuedToken, NextWork, Waiting, Work};
+use mwa_client::{Attempts, Method};
+use mwa_protocol::{AgentName, Cause, IssueToken, IssuedToken, NextWork, NodeName, Waiting, Work};
 use tokio::sync::watch;
 
 use crate::{
@@ -18,7 +18,6 @@ use crate::{
     ledger::Facts,
     recovery::{self, TERM_MS},
     run::Stage,
-    setup,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -34,6 +33,8 @@ pub struct Worker<'a> {
     entry: Entry,
     waiting: watch::Receiver<Vec<Waiting>>,
     failures_in_a_row: u32,
+    /// The retries of a prompt. A restart does not renew them; an answer does.
+    requests: Attempts<'a>,
 }
 
 /// Why an attempt gave no answer.
@@ -52,8 +53,15 @@ impl<'a> Worker<'a> {
         }
         // Until it has started, it must not look like one that has stopped.
         let shown = if entry.state == State::Stopped { State::Idle } else { entry.state };
-        stage.states.lock().insert(name.clone(), shown);
-        Self { stage, member, entry, waiting: stage.waiting.subscribe(), failures_in_a_row: 0 }
+        stage.entries.lock().insert(name.clone(), Entry { state: shown, ..entry.clone() });
+        Self {
+            stage,
+            member,
+            entry,
+            waiting: stage.waiting.subscribe(),
+            failures_in_a_row: 0,
+            requests: Attempts::new(&member.pace, None),
+        }
     }
 
     pub async fn live(mut self) -> Result<Entry, Error> {
@@ -78,7 +86,7 @@ impl<'a> Worker<'a> {
 
     async fn advance(&mut self, step: Step) -> Result<(), Error> {
         self.entry.apply(step);
-        self.stage.states.lock().insert(self.entry.name.clone(), self.entry.state);
+        self.stage.entries.lock().insert(self.entry.name.clone(), self.entry.clone());
         (self.stage.run.observer)(&self.entry);
         self.entry.save(&self.stage.run.world).await
     }
@@ -86,11 +94,7 @@ impl<'a> Worker<'a> {
     async fn await_work(&mut self, work: &mut Option<Work>) -> Result<Step, Error> {
         while self.stage.ending.borrow().is_none() {
             let agent = self.entry.name.clone();
-            let nodes: Vec<_> = (self.waiting.borrow_and_update().iter())
-                .filter(|waiting| waiting.cause == Cause::Redo && waiting.agents.contains(&agent))
-                .map(|waiting| waiting.node.clone())
-                .take(NODES_ASKED_FOR)
-                .collect();
+            let nodes = self.nodes_to_try();
             if !nodes.is_empty() {
                 if matches!(self.member.kind, Kind::Program(_)) {
                     return Ok(Step::Take);
@@ -99,6 +103,7 @@ impl<'a> Worker<'a> {
                 let request = NextWork { agent, nodes, ttl_ms: Some(TERM_MS), id, wait_ms: None };
                 *work = self.stage.run.world.call(request).await?.work;
                 if let Some(work) = work {
+                    self.stage.in_hand.lock().insert(work.redo.node.clone());
                     self.entry.node = Some(work.redo.node.clone());
                     return Ok(Step::Take);
                 }
@@ -111,9 +116,33 @@ impl<'a> Worker<'a> {
         Ok(Step::Stop)
     }
 
+    /// A node that keeps failing goes last, so that it does not cost the others their turn.
+    fn nodes_to_try(&mut self) -> Vec<NodeName> {
+        let (in_hand, failures) = (self.stage.in_hand.lock(), self.stage.failures.lock());
+        let (failed, untried): (Vec<_>, Vec<_>) = (self.waiting.borrow_and_update().iter())
+            .filter(|waiting| waiting.cause == Cause::Redo)
+            .filter(|waiting| waiting.agents.contains(&self.entry.name))
+            .map(|waiting| waiting.node.clone())
+            .filter(|node| !in_hand.contains(node))
+            .partition(|node| failures.contains_key(node));
+        let nodes = if untried.is_empty() { failed } else { untried };
+        nodes.into_iter().take(NODES_ASKED_FOR).collect()
+    }
+
     async fn attempt(&mut self, issued: &IssuedToken, work: Option<Work>) -> Result<Step, Error> {
         let outcome = match (work, &self.member.kind) {
-            (Some(work), _) => self.answer(issued, work).await?,
+            (Some(work), _) => {
+                let node = work.redo.node.clone();
+                let outcome = self.answer(issued, work).await?;
+                self.stage.in_hand.lock().remove(&node);
+                match &outcome {
+                    Err(Miss::Failed(error)) => {
+                        self.stage.failures.lock().insert(node, error.clone())
+                    }
+                    _ => self.stage.failures.lock().remove(&node),
+                };
+                outcome
+            }
             (None, Kind::Program(executable)) => self.serve(issued, executable).await?,
             (None, _) => Err(Miss::Stopped),
         };
@@ -152,10 +181,6 @@ impl<'a> Worker<'a> {
             recovery::revoke(world, &issued.view.id),
             recovery::release_claims(world, name),
         )?;
-        if self.entry.state == State::Isolating {
-            // What gathers from its nodes goes ahead once nobody is expected to produce them.
-            setup::register(world, name.clone(), &[]).await?;
-        }
         Ok(Step::CleanUp)
     }
 }

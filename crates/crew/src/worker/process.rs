@@ -1,8 +1,10 @@
 //! A member's process as the supervisor sees it: through its keeper, with bounded output.
 
-use std::{io, process::Stdio, time::Duration};
+use std::{fs::DirBuilder, io, os::unix::fs::DirBuilderExt, process::Stdio, time::Duration};
 
+use mwa_client::{RUN_VARIABLE, Run};
 use mwa_protocol::{IssuedToken, NodeName};
+use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, ChildStderr, ChildStdin},
@@ -22,6 +24,8 @@ const TAIL_BYTES: usize = 2000;
 const KEPT_BYTES: usize = 16 * 1024;
 /// Hiding a shorter value would only garble the text.
 const SHORTEST_SECRET: usize = 6;
+/// The system bounds the length of a variable.
+const MISSING_NAMED: usize = 100;
 /// Longer than a keeper takes to end everything.
 const FAREWELL: Duration = Duration::from_secs(10);
 
@@ -34,15 +38,23 @@ pub struct Process {
 }
 
 impl Process {
+    /// A command is given its `run`, with the members that are missing from its inputs.
     pub(super) async fn start(
         worker: &Worker<'_>,
         issued: &IssuedToken,
         executable: &Executable,
         node: &NodeName,
+        run: Option<(&Run, &[NodeName])>,
     ) -> Result<Self, Miss> {
         let (stage, name) = (worker.stage, &worker.entry.name);
         let answers_on_stdout = matches!(worker.member.kind, Kind::Command(_));
-        let mut command = stage.run.helpers.keeper(executable, &stage.scratch(name));
+        let scratch = stage.scratch(name);
+        let (mut command, run_file) =
+            (stage.run.helpers.keeper(executable, &scratch), scratch.join(".mwa-run"));
+        if let Some((_, missing)) = run {
+            let missing = &missing[..missing.len().min(MISSING_NAMED)];
+            command.env(RUN_VARIABLE, &run_file).env("MWA_MISSING", json!(missing).to_string());
+        }
         command
             .env("MWA_URL", stage.run.world.client().url())
             .env("MWA_TOKEN", &issued.token)
@@ -54,7 +66,10 @@ impl Process {
         // Starting a process blocks, and all workers share one task.
         let mut keeper = (tokio::task::spawn_blocking(move || command.spawn()).await)
             .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| Miss::Failed(format!("it could not be started: {error}")))?;
+            .map_err(unstarted)?;
+        // Only now, as the keeper removes the folder whatever becomes of this process.
+        DirBuilder::new().mode(0o700).create(&scratch).map_err(unstarted)?;
+        run.map_or(Ok(()), |(run, _)| run.share(&run_file)).map_err(unstarted)?;
         let tail = tokio::spawn(tail(keeper.stderr.take().expect("piped")));
         Ok(Self {
             lifeline: keeper.stdin.take().expect("piped"),
@@ -100,6 +115,10 @@ impl Process {
         let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES))..];
         Ok(Err(Miss::Failed(format!("{}\n{tail}", hide(&cause)).trim_end().to_owned())))
     }
+}
+
+fn unstarted(cause: impl std::fmt::Display) -> Miss {
+    Miss::Failed(format!("it could not be started: {cause}"))
 }
 
 async fn tail(mut stderr: ChildStderr) -> Vec<u8> {

@@ -17,7 +17,7 @@ impl Worker<'_> {
     ) -> Result<Result<(), Miss>, Error> {
         let began = Instant::now();
         let mut process =
-            match Process::start(self, issued, executable, &self.member.produces[0]).await {
+            match Process::start(self, issued, executable, &self.member.produces[0], None).await {
                 Ok(process) => process,
                 Err(miss) => return Ok(Err(miss)),
             };

@@ -138,6 +138,16 @@ fn wait_ms(wait_s: u64) -> u64 {
 
 impl Visit<'_> {
     async fn answer(&self, call: Call) -> Result<Reply, Error> {
+        let looks_up =
+            matches!(call, Call::ReadWorld { .. } | Call::Context { .. } | Call::Claim { .. });
+        let reply = self.dispatch(call).await?;
+        if looks_up {
+            self.connection.claims.look_up(&reply.shown);
+        }
+        Ok(reply)
+    }
+
+    async fn dispatch(&self, call: Call) -> Result<Reply, Error> {
         let optional = |name: Option<NodeName>| name.map(|name| self.node(name)).transpose();
         match call {
             Call::ListNodes {} => self.list_nodes().await,

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::Reply;
 use crate::{
-    budget::{LIST_BYTES, VALUE_BYTES, excerpt, fit, terse, with_value},
+    budget::{LIST_BYTES, VALUE_BYTES, excerpt, fit, names, terse, with_value},
     connection::Visit,
 };
 
@@ -178,8 +178,10 @@ fn standing(node: &NodeName, fact: Option<&Fact>, value_bytes: usize) -> Json {
         "revision": fact.revision,
         "confidence": fact.confidence,
         "stale": fact.stale,
-        "stale_path": fit(fact.stale_path.iter().map(|node| json!(node)), VALUE_BYTES),
+        "stale_path": names(&fact.stale_path),
         "contested": fact.contested,
+        "assumed": names(&fact.assumed),
+        "missing": names(&fact.missing),
     });
     with_value(terse(entry), &fact.value, value_bytes)
 }
@@ -192,6 +194,7 @@ fn episode(episode: &EpisodeView) -> Json {
         "action": episode.action,
         "status": episode.status,
         "confidence": episode.confidence,
+        "removed": episode.removed.iter().flat_map(|items| fit(items.as_array().into_iter().flatten().cloned(), VALUE_BYTES)).collect::<Vec<_>>(),
         "reason": episode.reason,
         "verdict": episode.resolution.as_ref().map(|verdict| excerpt(&verdict.reason)),
     });

@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use mwa_client::Error;
-use mwa_protocol::{Acquire, Claim, Fail, GetWorld, NextWork, NodeName, Problem, Release, Work};
+use mwa_protocol::{
+    Acquire, BasedOn, Cause, Claim, Code, Fail, GetWorld, NextWork, NodeName, Problem, Release,
+    Work,
+};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::Reply;
 use crate::{
-    budget::{LIST_BYTES, VALUE_BYTES, excerpt, fit, terse, with_value},
+    budget::{LIST_BYTES, VALUE_BYTES, excerpt, fit, names, terse, with_value},
     claims::{Held, TERM_MS},
     connection::Visit,
 };
@@ -68,9 +71,10 @@ impl Visit<'_> {
     async fn acquire(&self, nodes: &[NodeName]) -> Result<Option<(NodeName, Claim)>, Error> {
         let claims = &self.connection.claims;
         for node in nodes {
-            let (id, inputs) = match claims.get(node) {
-                Some(held) => (held.claim.id, held.inputs),
-                None => (Some(self.new_claim_id()?), Vec::new()),
+            let held = claims.get(node);
+            let id = match &held {
+                Some(held) => held.claim.id.clone(),
+                None => Some(self.new_claim_id()?),
             };
             let (agent, ttl_ms) = (self.agent()?, Some(TERM_MS));
             let request = Acquire { agent, node: Some(node.clone()), skill: None, ttl_ms, id };
@@ -78,7 +82,9 @@ impl Visit<'_> {
             if !answer.granted {
                 return Ok(Some((node.clone(), answer.claim)));
             }
-            claims.keep(node.clone(), Held { claim: answer.claim, inputs });
+            if held.is_none_or(|held| held.claim.token != answer.claim.token) {
+                claims.keep(node.clone(), Held::new(answer.claim, BasedOn::new()));
+            }
         }
         Ok(None)
     }
@@ -94,14 +100,22 @@ impl Visit<'_> {
     ) -> Result<Reply, Error> {
         let (claims, mut released) = (&self.connection.claims, Vec::new());
         for node in nodes {
-            let Some(Claim { agent, token, work, .. }) = claims.forget(&node) else { continue };
+            let Some(Held { claim, inputs, looked_up, .. }) = claims.get(&node) else { continue };
+            claims.forget(&node);
+            let Claim { agent, token, work, .. } = claim;
             match failure.clone().filter(|_| work) {
                 Some(reason) => {
-                    let (node, claim) = (node.clone(), Some(token));
-                    self.link().call(Fail { agent, node, reason, claim }).await?
+                    let (run, claim) = (Some(token), Some(token));
+                    let failure = Fail::new(agent, node.clone(), reason);
+                    let failure =
+                        Fail { run, claim, based_on: inputs, untied: looked_up, ..failure };
+                    match self.link().call(failure).await {
+                        Err(error) if error.code() != Some(Code::ClaimLost) => return Err(error),
+                        _ => {}
+                    }
                 }
-                None => self.link().call(Release { agent, token }).await?,
-            };
+                None => _ = self.link().call(Release { agent, token }).await?,
+            }
             released.push(node);
         }
         Ok(json!({"released": released, "still_held": claims.nodes()}).into())
@@ -118,8 +132,7 @@ impl Visit<'_> {
             return Ok(json!({"work": null, "next": "Nothing is ready for you now."}).into());
         };
         let node = redo.node;
-        let inputs = redo.based_on.keys().filter(|input| **input != node).cloned().collect();
-        self.connection.claims.keep(node.clone(), Held { claim, inputs });
+        self.connection.claims.keep(node.clone(), Held::new(claim, redo.based_on.clone()));
 
         let entry = |(node, value)| with_value(json!({"node": node}), value, LIST_BYTES / 2);
         let entries = fit(redo.inputs.iter().map(entry), LIST_BYTES);
@@ -142,7 +155,8 @@ impl Visit<'_> {
             "standing": own.body[0].take(),
             "changed": fit(redo.changed.iter().map(|change| json!(change)), VALUE_BYTES),
             "inputs": entries,
-            "read_first": fit(unread.iter().map(|node| json!(node)), VALUE_BYTES),
+            "read_first": names(&unread),
+            "missing": names(&redo.missing),
         }));
         let next =
             "It is claimed for you. Answer with mwa_write, or give it back with mwa_release.";
@@ -154,10 +168,19 @@ impl Visit<'_> {
             Until::News => return Ok(json!({"timed_out": !self.await_news(wait_ms).await?}).into()),
             Until::Settled => (Some(1), Some(wait_ms)),
         };
-        let world = self.link().call(GetWorld { limit, wait_ms, ..GetWorld::default() }).await?;
+        let request = GetWorld { limit, wait_ms, or_stuck: true, ..GetWorld::default() };
+        let world = self.link().call(request).await?;
         let waiting = world.waiting.iter().map(|waiting| {
             json!({"node": waiting.node, "cause": waiting.cause, "detail": excerpt(&waiting.detail)})
         });
-        Ok(json!({"timed_out": !world.settled, "waiting": fit(waiting, VALUE_BYTES)}).into())
+        let timed_out = !world.settled && !world.stuck;
+        let mut body = json!({"timed_out": timed_out, "waiting": fit(waiting, VALUE_BYTES)});
+        if world.stuck {
+            body["stuck"] = json!(true);
+            body["next"] = json!("Waiting will not help. Tell the person what has failed.");
+        } else if world.waiting.iter().any(|waiting| waiting.cause == Cause::Person) {
+            body["next"] = json!("It waits for a person. Tell them what `waiting` says.");
+        }
+        Ok(body.into())
     }
 }

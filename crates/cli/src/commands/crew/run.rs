@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::live::Live;
 use crate::{
     exit::Exit,
-    input,
+    input, narration,
     options::Shared,
     output::{self, Line, Tone},
 };
@@ -91,7 +91,7 @@ pub fn print_check(check: &Check) -> Result<()> {
     check.faults.iter().try_for_each(|fault| output::line(format!("       {fault}")))
 }
 
-fn print_finding(Finding { node, value, members }: &Finding) -> Result<()> {
+fn print_finding(Finding { node, value, members, missing }: &Finding) -> Result<()> {
     let finders = format!("  ({})", members.iter().join(", "));
     let text = |value: &serde_json::Value| value.as_str().map_or(value.to_string(), str::to_owned);
     let Some(node) = node else {
@@ -99,7 +99,9 @@ fn print_finding(Finding { node, value, members }: &Finding) -> Result<()> {
             .then(Tone::Faint, finders)
             .print();
     };
-    Line::new(Tone::Strong, node).then(Tone::Faint, finders).print()?;
+    let gaps = (!missing.is_empty()).then(|| format!("  missing {}", narration::some(missing)));
+    let title = Line::new(Tone::Strong, node).then(Tone::Faint, finders);
+    title.then(Tone::Warning, gaps.unwrap_or_default()).print()?;
     let body = match value.as_array() {
         Some(items) if !items.is_empty() => {
             items.iter().map(|item| format!("- {}", text(item))).join("\n")
@@ -132,7 +134,10 @@ fn print(report: &Report, file: &Path, shared: &Shared) -> Result<()> {
     };
     if let Some(cause) = cause {
         Line::new(Tone::Warning, cause).plain(" The same command resumes it.").print()?;
-        report.waiting.iter().try_for_each(|waiting| output::line(format!("  {waiting}")))?;
+        report
+            .waiting
+            .iter()
+            .try_for_each(|waiting| output::text(textwrap::indent(waiting, "  ")))?;
     }
     let (Counts { attempts, completed, failed, in_flight }, audit) = (report.ledger, &report.audit);
     if attempts == 0 && !report.degraded {

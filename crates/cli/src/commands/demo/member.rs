@@ -56,7 +56,14 @@ impl Member {
     pub async fn produce(&self, nodes: &[&str]) -> Result<()> {
         let produces = nodes.iter().map(|node| NodeName::new(node)).collect::<Result<_, _>>()?;
         let agent = self.name.clone();
-        self.call(Register { agent, watches: Vec::new(), produces, resend: false }).await?;
+        self.call(Register {
+            agent,
+            watches: Vec::new(),
+            produces,
+            resend: false,
+            watch_all: false,
+        })
+        .await?;
         Ok(())
     }
 

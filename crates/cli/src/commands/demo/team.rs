@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use mwa_client::World;
 use mwa_protocol::{AgentName, GetAgents};
 use tokio::{sync::mpsc, task::JoinSet};
@@ -11,7 +11,6 @@ use super::{
     PATIENCE, design,
     member::{Member, Report},
 };
-use crate::commands::read;
 
 pub struct Team {
     pub world: World,
@@ -52,15 +51,13 @@ impl Team {
     /// the order of the log.
     pub async fn settle(&mut self) -> Result<Vec<Report>> {
         let (world, mut reports) = (self.world.clone(), Vec::new());
-        let mut settling = std::pin::pin!(read::settle(&world, PATIENCE.as_millis().try_into()?));
-        let view = loop {
+        let mut settling = std::pin::pin!(world.settled(PATIENCE));
+        loop {
             tokio::select! {
-                view = &mut settling => break view?,
+                settled = &mut settling => break settled.map(drop)?,
                 report = self.next_report() => reports.push(report?),
             }
-        };
-        let cause = view.waiting.first().map(|first| format!("{}: {}", first.node, first.detail));
-        ensure!(view.settled, "the world did not settle. {}", cause.unwrap_or_default());
+        }
         for agent in world.call(GetAgents::default()).await?.agents {
             while self.heard.get(&agent.agent).copied().unwrap_or(0) < agent.seq {
                 let report = tokio::time::timeout(PATIENCE, self.next_report()).await;

@@ -2,15 +2,15 @@
 
 mod told;
 
-use std::time::{Duration, Instant};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use itertools::Itertools;
-use mwa_client::World;
+use mwa_client::{Unsettled, World};
 use mwa_map::HarnessMap;
 use mwa_protocol::{
-    AgentName, Fact, GetFact, GetMap, GetWorld, NodeName, Reading, Revision, Time, Waiting,
-    WorldView,
+    AgentName, BasedOn, Fact, GetFact, GetMap, GetWorld, NodeName, Reading, Revision, Time,
+    Waiting, WorldView,
 };
 
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
 
 /// Root causes come first, and the rest mostly wait on them.
 const WAITING_SHOWN: usize = 20;
+const TRACES_SHOWN: usize = 3;
 
 /// Show the standing facts: all, a family's, or one node's
 #[derive(clap::Args)]
@@ -34,7 +35,9 @@ pub struct Args {
     /// What was true at this time, such as 2026-03-01T09:00:00Z
     #[arg(long, value_name = "TIME")]
     valid_at: Option<Time>,
-    /// First wait for the world to settle, for a minute or as in --wait=10s; exit 4 if it does not
+    /// First wait for the world to settle, for a minute or as in --wait=10s
+    ///
+    /// Exits with 4 if it does not, and at once if a failure has left it stuck.
     #[arg(long, value_name = "SPAN", value_parser = input::milliseconds, conflicts_with = "at")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1m")]
     wait: Option<u64>,
@@ -55,20 +58,29 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         return Ok(Exit::Success);
     }
     let unsettled = match args.wait {
-        Some(wait_ms) => Some(settle(&world, wait_ms).await?).filter(|view| !view.settled),
+        Some(wait_ms) => match world.settled(Duration::from_millis(wait_ms)).await {
+            Ok(_) => None,
+            Err(Unsettled::Stuck(waiting)) => Some(("Stuck", waiting)),
+            Err(Unsettled::TimedOut(waiting)) => Some(("Not settled", waiting)),
+            Err(Unsettled::Call(error)) => return Err(error.into()),
+        },
         None => None,
     };
     let exit = if unsettled.is_some() { Exit::Pending } else { Exit::Success };
     let Args { at, valid_at, .. } = args;
-    let family = match args.node {
+    // In a crew member, what is read now is an input of its run.
+    let run = world.inherited_run().filter(|_| at.is_none() && valid_at.is_none());
+    let count_as_read = |facts: BasedOn| run.iter().for_each(|run| run.saw(facts.clone()));
+    let family: Option<NodeName> = match args.node {
         Some(node) if args.value || !is_family(&world, &node, at).await? => {
             let reading = world.call(GetFact { node, at, valid_at }).await?;
+            let revision = reading.fact.as_ref().map_or(Revision::UNSET, |fact| fact.revision);
+            count_as_read([(reading.node.clone(), revision)].into());
             show_one(&reading, args.value, shared.json)?;
-            if let Some(view) = unsettled {
-                output::note(format!(
-                    "Not settled: waiting on {}.",
-                    narration::some(view.waiting.iter().map(|waiting| &waiting.node))
-                ));
+            if let Some((state, waiting)) = unsettled {
+                let nodes = narration::some(waiting.iter().map(|waiting| &waiting.node));
+                output::note(format!("{state}: waiting on {nodes}."));
+                waiting_lines(&waiting).iter().for_each(Line::note);
             } else if reading.fact.is_none() {
                 return Ok(Exit::NotFound);
             }
@@ -76,33 +88,30 @@ pub async fn run(args: Args, shared: &Shared) -> Result<Exit> {
         }
         family => family.map(|family| family.split().0.parse()).transpose()?,
     };
-    let view = world.all(GetWorld { at, valid_at, family, ..GetWorld::default() }).await?;
+    let view =
+        world.all(GetWorld { at, valid_at, family: family.clone(), ..GetWorld::default() }).await?;
+    count_as_read(match family {
+        Some(family) => [(family, view.revision)].into(),
+        None => view.facts.iter().map(|(node, fact)| (node.clone(), fact.revision)).collect(),
+    });
     if shared.json { output::json(&view) } else { show_all(&view) }?;
     Ok(exit)
 }
 
-/// Waits until the world is settled or the time is up. A server cuts long waits short.
-pub async fn settle(world: &World, wait_ms: u64) -> Result<WorldView> {
-    let (start, allowed) = (Instant::now(), Duration::from_millis(wait_ms));
-    loop {
-        let wait_ms = Some(allowed.saturating_sub(start.elapsed()).as_millis().try_into()?);
-        let view = world.call(GetWorld { wait_ms, limit: Some(1), ..GetWorld::default() }).await?;
-        if view.settled || start.elapsed() >= allowed {
-            return Ok(view);
-        }
-    }
-}
-
 /// A name that the map lacks may be a node that it once had, so the server is left to judge it.
 async fn is_family(world: &World, name: &NodeName, at: Option<Revision>) -> Result<bool> {
-    let map = HarnessMap::from_document(&world.call(GetMap { at }).await?.map)?;
+    let map = HarnessMap::from_log(&world.call(GetMap { at }).await?.map);
     Ok(matches!(map.select(name), Ok((id, None)) if map.declaration(id).family))
 }
 
 fn state(fact: &Fact) -> String {
     let stale = fact.stale.then(|| format!("stale: {}", fact.stale_path.iter().join(" → ")));
     let marks = fact.contested.then(|| "contested".to_owned()).into_iter().chain(stale).join(", ");
-    if marks.is_empty() { "fresh".to_owned() } else { marks }
+    let state = if marks.is_empty() { "fresh".to_owned() } else { marks };
+    match fact.missing.len() {
+        0 => state,
+        missing => format!("{state}, {missing} missing"),
+    }
 }
 
 fn show_one(reading: &Reading, only_value: bool, json: bool) -> Result<()> {
@@ -131,6 +140,9 @@ fn show_one(reading: &Reading, only_value: bool, json: bool) -> Result<()> {
         ("backed by", narration::some(others)),
         ("reason", fact.reason.clone().unwrap_or_default()),
         ("based on", narration::some(inputs)),
+        ("assumed", narration::some(&fact.assumed)),
+        ("missing", narration::some(&fact.missing)),
+        ("belongs to", narration::some(&fact.belongs_to)),
         (
             "valid",
             format!("from {}{}", narration::time(fact.valid_from), until.unwrap_or_default()),
@@ -149,8 +161,11 @@ pub fn show_all(view: &WorldView) -> Result<()> {
         output::line("")?;
     }
     let facts = count(view.facts.len(), "fact");
-    let (tone, state) =
-        if view.settled { (Tone::Good, "settled") } else { (Tone::Warning, "not settled") };
+    let (tone, state) = match view {
+        WorldView { settled: true, .. } => (Tone::Good, "settled"),
+        WorldView { stuck: true, .. } => (Tone::Bad, "stuck"),
+        _ => (Tone::Warning, "not settled"),
+    };
     Line::new(Tone::Plain, format!("{facts} at revision {}; ", view.revision))
         .then(tone, state)
         .print()?;
@@ -158,11 +173,24 @@ pub fn show_all(view: &WorldView) -> Result<()> {
 }
 
 pub fn show_waiting(waiting: &[Waiting]) -> Result<()> {
-    for Waiting { node, detail, .. } in waiting.iter().take(WAITING_SHOWN) {
-        Line::new(Tone::Strong, format!("  {node}")).plain(format!(": {detail}")).print()?;
+    waiting_lines(waiting).iter().try_for_each(Line::print)
+}
+
+fn waiting_lines(waiting: &[Waiting]) -> Vec<Line> {
+    let (mut lines, mut traces) = (Vec::new(), BTreeSet::new());
+    for Waiting { node, detail, error, .. } in waiting.iter().take(WAITING_SHOWN) {
+        lines.push(Line::new(Tone::Strong, format!("  {node}")).plain(format!(": {detail}")));
+        // The detail has the first line, and the members of a family often fail alike.
+        if let Some((_, trace)) = error.as_ref().and_then(|error| error.split_once('\n'))
+            && traces.len() < TRACES_SHOWN
+            && traces.insert(trace)
+        {
+            lines.extend(trace.lines().map(|line| Line::new(Tone::Faint, format!("    {line}"))));
+        }
     }
-    match waiting.len().saturating_sub(WAITING_SHOWN) {
-        0 => Ok(()),
-        more => output::line(format!("  and {more} more; `mwa read --json` lists them")),
+    if let more @ 1.. = waiting.len().saturating_sub(WAITING_SHOWN) {
+        let text = format!("  and {more} more; `mwa read --json` lists them");
+        lines.push(Line::new(Tone::Plain, text));
     }
+    lines
 }

@@ -68,7 +68,11 @@ impl Trial<'_> {
                 _ => (known.keys().cloned().collect(), Vec::new()),
             };
             let agent = name(node).parse()?;
-            anyhow::Ok(self.world.call(Register { agent, watches, produces, resend: false }).await?)
+            anyhow::Ok(
+                self.world
+                    .call(Register { agent, watches, produces, resend: false, watch_all: false })
+                    .await?,
+            )
         });
         try_join_all(registrations).await.map(drop)
     }
