@@ -30,8 +30,6 @@ def run(*arguments, accepted):
 
 @linter.produces("lint")
 def lint(inputs, redo):
-    if not inputs:  # The file is gone.
-        return []
     print(f"ruff {redo.key}", flush=True)
     report = run(
         "ruff", "check", "--no-cache", "--output-format=json", "--", redo.key, accepted=[0, 1]

@@ -90,6 +90,38 @@ def test_langgraph_branches_share_a_world(server):
     ]
 
 
+def test_a_langgraph_run_that_is_interrupted_keeps_what_it_read(client):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, StateGraph
+    from langgraph.types import Command, interrupt
+
+    market = client("market", {"nodes": {"price": {"affects": ["order"]}, "order": {}}})
+    checkpoints, thread = InMemorySaver(), {"configurable": {"thread_id": "1"}}
+
+    def new_trader():
+        """It shares nothing with an earlier one but the checkpoints."""
+        world = client("trader")
+
+        def look(state):
+            with world.step() as run:
+                return {"price": world.read("price"), "reads": run.save()}
+
+        def buy(state):
+            interrupt("Buy?")
+            with world.step(state["reads"]):
+                world.write("order", f"buy at {state['price']}")
+
+        graph = StateGraph(dict).add_sequence([look, buy]).add_edge(START, "look")
+        return graph.compile(checkpointer=checkpoints)
+
+    market.write("price", 10)
+    new_trader().invoke({}, thread)
+    market.write("price", 9999)
+    new_trader().invoke(Command(resume=True), thread)
+    order, price = (step.fact for step in market.why("order").steps)
+    assert (order.value, order.stale, price.value) == ("buy at 10", True, 10)
+
+
 @pytest.mark.parametrize("program", [(sys.executable, "thrifty.py"), ("node", "thrifty.mjs")])
 def test_the_arbiter_picks_the_lowest_offer(program, node_project, environment, client):
     client("a", ROOT / "harness_maps/openclaw_agent_builder.json").write("cost_budget", 90)
