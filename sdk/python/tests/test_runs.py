@@ -1,6 +1,7 @@
 """What a run's results rest on: look-ups, threads, steps, and runs that are resumed."""
 
 import asyncio
+import contextlib
 import json
 import os
 import threading
@@ -99,8 +100,7 @@ async def test_a_task_that_outlives_its_run_reads_for_later_ones(team):
         return await reply
 
     async with producer:
-        await world.write("ask", 1)
-        await world.retry("answer")
+        await world.transact({"ask": 1, "doc[a]": "first"})
         for text in ("first", "second", "third"):
             await world.write("doc[a]", text)
             assert (await world.settled()).values["answer"] == text
@@ -190,17 +190,40 @@ def test_a_run_may_read_again_and_replace_what_it_then_saw(team):
 
 
 def test_a_member_of_a_listed_family_can_be_named_as_an_input(team):
-    world = team(LOOK_UP)("a").world
-    world.transact({"doc[a]": 1, "doc[b]": 2})
-    world.read_family("doc")
-    world.write("doc[a]", 3)
+    agent = team(LOOK_UP)
+    world, other = agent("a").world, agent("b").world
+    other.transact({"doc[a]": 1, "doc[b]": 2})
     with world.step():
         world.read_family("doc")
-        team_mate = threading.Thread(target=world.write, args=["doc[b]", 4])
-        team_mate.start()
-        team_mate.join()
+        other.write("doc[b]", 3)
         assert not world.write("note", 1, inputs=["doc[a]"]).fact.stale
         assert world.write("ask", 1, inputs=["doc[b]"]).fact.stale
+
+
+def test_a_change_between_a_members_read_and_its_familys_shows(team):
+    agent = team(LOOK_UP)
+    world, other = agent("a").world, agent("b").world
+    other.write("doc[a]", 1)
+    with world.step():
+        world.read("doc[a]")
+        other.write("doc[a]", 2)
+        world.read_family("doc")
+        assert world.write("note", 1).fact.stale
+
+
+@pytest.mark.parametrize("other_reads", [0, 250])
+@pytest.mark.parametrize("block", [lambda world: world.step(), contextlib.nullcontext])
+def test_a_listed_family_counts_for_a_parent_member(team, block, other_reads):
+    agent = team({"file[path]": ["sum[path]"], "sum[path]": [], "other[key]": []})
+    world, other = agent("a").world, agent("b").world
+    other.transact({"file[a]": 1, "file[b]": 1})
+    with block(world):
+        world.read_family("file")
+        for key in range(other_reads):
+            world.read(f"other[{key}]")
+        other.write("file[a]", 2)
+        fact = world.write("sum[a]", 1).fact
+    assert (fact.stale, fact.assumed) == (True, [])
 
 
 PRICES = {"price": ["order"], "order": []}

@@ -34,8 +34,9 @@ def test_a_plan_grows_and_shrinks(team, declared):
             assert len(questions) == len(world.read_family("answer")) == size
             assert values["answer[1]"] == questions["subq[1]"].upper()
         assert len(world.history("plan")) == 3
-        world.retract("plan", "start afresh", based_on={"plan": world.fact("plan").revision})
-        assert len(world.settled().values) == 2 + 2 * 4
+    world.read("plan")
+    world.retract("plan", "start afresh")
+    assert world.snapshot().values == {"size": 4}
 
 
 def test_an_independent_write_outlives_its_run(team):
