@@ -77,6 +77,7 @@ async fn a_backup_under_load_restores_a_prefix_with_its_notices_ids_and_tokens()
     let receipt = source.ask("POST W/writes", once.clone()).await.unwrap();
     let (_, kept) = source.issue(json!({"agent": "a"})).await;
     let (_, revoked) = source.issue(json!({"agent": "b"})).await;
+    let (_, leaked) = source.issue(json!({"agent": "c"})).await;
     let revoke = |issued: &Json| format!("DELETE /v1/tokens/{}", issued["id"].as_str().unwrap());
     source.ask(&revoke(&revoked), Json::Null).await.unwrap();
     let mut acknowledged = Vec::new();
@@ -109,6 +110,15 @@ async fn a_backup_under_load_restores_a_prefix_with_its_notices_ids_and_tokens()
     let mut admin = source.clone();
     admin.url.clone_from(&target.url);
     let agent = admin.with_token(kept_token);
+    let [kept_id, leaked_id] = [&kept, &leaked].map(|it| it["id"].as_str().unwrap());
+    assert_eq!(column(&report["withheld"], "id"), json!([kept_id, leaked_id]));
+    refused(agent.ask("GET W", Json::Null).await, "unauthorized");
+    let said = failed(target.run(&["restore", &shelf.file, "--tokens", kept_token]).await, 2);
+    assert!(said.contains("--tokens") && !said.contains(kept_token), "{said}");
+    let chosen = shelf.restore(&target, &["--tokens", kept_id]).await;
+    assert_eq!(column(&chosen["withheld"], "id"), json!([leaked_id]));
+    let thief = admin.with_token(leaked["token"].as_str().unwrap());
+    refused(thief.ask("GET W", Json::Null).await, "unauthorized");
     assert_eq!(agent.ask("POST W/writes", once).await.unwrap(), receipt);
     agent.write("a", "plan", "second").await;
     let notices = admin.get("W/agents/watcher/notices").await["notices"].take();
@@ -122,9 +132,9 @@ async fn a_backup_under_load_restores_a_prefix_with_its_notices_ids_and_tokens()
 
     // Again, after the worlds have gone on and another token has been revoked.
     admin.ask(&revoke(&kept), Json::Null).await.unwrap();
-    let again = shelf.restore(&target, &[]).await;
-    let tokens = json!({"valid": 0, "ended": 1});
-    assert_eq!(again, json!({"restored": [], "kept": report["restored"], "tokens": tokens}));
+    let again = shelf.restore(&target, &["--tokens", "all"]).await;
+    let (kept, tokens) = (&report["restored"], json!({"valid": 1, "ended": 1}));
+    assert_eq!(again, json!({"restored": [], "kept": kept, "tokens": tokens, "withheld": []}));
     refused(agent.ask("GET W", Json::Null).await, "unauthorized");
     assert_eq!(admin.get("W/facts/plan").await["fact"]["value"], "second");
 }

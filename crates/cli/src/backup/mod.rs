@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{Stream, TryStreamExt};
-use mwa_client::{Method, World};
+use mwa_client::{Client, Method, World};
 use mwa_protocol::{Problem, Revision, Time, WorldName};
-use mwa_server::TokenRecord;
+use mwa_server::{TokenRecord, TokenRecords};
 use mwa_world::export::LINE_BYTES;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -89,6 +89,20 @@ impl Choice {
         all.retain(|name| !self.without.contains(name));
         all.retain(|name| shared.world.as_ref().is_none_or(|only| only == name));
         Ok(all)
+    }
+}
+
+/// The tokens that work on the server.
+pub async fn token_records(client: &Client) -> Result<Vec<TokenRecord>> {
+    let (mut all, mut cursor) = (Vec::new(), None::<String>);
+    loop {
+        let request = client.route(Method::GET, TOKEN_RECORDS).query(&[("cursor", cursor)]);
+        let TokenRecords { records, next } = client.send(request).await?;
+        all.extend(records);
+        if next.is_none() {
+            return Ok(all);
+        }
+        cursor = next;
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use mwa_client::{Client, Method, World};
+use mwa_client::World;
 use mwa_protocol::{Code, Moment, Problem};
 use mwa_server::TokenRecords;
 use mwa_stack::Interrupts;
@@ -15,7 +15,7 @@ use mwa_world::export::Importer;
 use serde::Serialize;
 
 use crate::{
-    backup::{Choice, TOKEN_RECORDS, Writer, exported, next_line},
+    backup::{Choice, TOKEN_RECORDS, Writer, exported, next_line, token_records},
     exit::Exit,
     options::Shared,
     output::{self, Line, Tone},
@@ -92,7 +92,12 @@ async fn save(output: impl Write, choice: &Choice, shared: &Shared) -> Result<Sa
     }
     // Last, so that a token that is revoked while the worlds are saved is left out.
     if !choice.no_tokens {
-        save_tokens(&client, &mut writer, &mut saved).await?;
+        for record in token_records(&client).await? {
+            if saved.worlds.iter().any(|moment| moment.world == record.view.world) {
+                writer.token(record)?;
+                saved.tokens += 1;
+            }
+        }
     }
     writer.finish()?;
     Ok(saved)
@@ -110,26 +115,4 @@ async fn save_world(world: &World, writer: &mut Writer<impl Write>) -> Result<Op
         writer.line(&line)?;
     }
     Ok(Some(Moment { world: world.name().clone(), revision: importer.finish()?.revision }))
-}
-
-async fn save_tokens(
-    client: &Client,
-    writer: &mut Writer<impl Write>,
-    saved: &mut Saved,
-) -> Result<()> {
-    let mut cursor = None::<String>;
-    loop {
-        let request = client.route(Method::GET, TOKEN_RECORDS).query(&[("cursor", cursor)]);
-        let TokenRecords { records, next } = client.send(request).await?;
-        for record in records {
-            if saved.worlds.iter().any(|moment| moment.world == record.view.world) {
-                writer.token(record)?;
-                saved.tokens += 1;
-            }
-        }
-        if next.is_none() {
-            return Ok(());
-        }
-        cursor = next;
-    }
 }

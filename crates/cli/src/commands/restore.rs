@@ -4,6 +4,7 @@
 //! backup's history already is passed over, so running the command again goes on where it stopped.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io::{Seek, SeekFrom},
     path::{Path, PathBuf},
@@ -29,11 +30,13 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(45);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const TOKENS_AT_ONCE: usize = 250;
+const ALL: &str = "all";
 
 /// Bring back the worlds and tokens of a backup
 ///
 /// The whole file is checked first, and no world is ever replaced. After an interruption, run the
-/// command again. --world restores only that one.
+/// command again. --world restores only that one. Tokens stay off until --tokens names them, since
+/// the backup cannot know which were revoked after it was taken.
 #[derive(clap::Args)]
 #[group(id = "restore")]
 pub struct Args {
@@ -42,11 +45,17 @@ pub struct Args {
     /// Only check the file and list its worlds; needs no server
     #[arg(long)]
     check: bool,
+    /// Let these issued tokens work again: `all`, or their ids
+    #[arg(long, value_name = "IDS", value_delimiter = ',', conflicts_with = "no_tokens")]
+    tokens: Vec<String>,
     #[command(flatten)]
     choice: Choice,
 }
 
-pub async fn run(Args { file, check, choice }: Args, shared: &Shared) -> Result<Exit> {
+pub async fn run(
+    Args { file, check, tokens: wanted, choice }: Args,
+    shared: &Shared,
+) -> Result<Exit> {
     let file = open(&file)
         .map_err(|error| Problem::invalid(format!("cannot read {}: {error}", file.display())))?;
     let Contents { created_at, mut worlds, mut tokens } = backup::check(&file)?;
@@ -54,6 +63,15 @@ pub async fn run(Args { file, check, choice }: Args, shared: &Shared) -> Result<
     let names = choice.worlds(shared, names, "the backup")?;
     worlds.retain(|section| names.contains(&section.moment.world));
     tokens.retain(|record| !choice.no_tokens && names.contains(&record.view.world));
+    let is_known = |id: &&String| *id == ALL || tokens.iter().any(|record| record.view.id == **id);
+    if let Some(place) = wanted.iter().position(|id| !is_known(&id)) {
+        // It may be the token itself, so it is not quoted.
+        let detail = format!(
+            "id {} of --tokens is not among the backup's for these worlds; --check lists them",
+            place + 1
+        );
+        return Err(Problem::invalid(detail).into());
+    }
     if check {
         let moments: Vec<_> = worlds.iter().map(|section| &section.moment).collect();
         let whole = format!(
@@ -61,11 +79,16 @@ pub async fn run(Args { file, check, choice }: Args, shared: &Shared) -> Result<
             output::count(tokens.len(), "token")
         );
         let lines = moments.iter().map(|moment| told(moment, "saved"));
-        let answer = json!({"created_at": created_at, "worlds": moments, "tokens": tokens.len()});
+        let lines = lines.chain(tokens.iter().map(described));
+        let views: Vec<_> = tokens.iter().map(|record| &record.view).collect();
+        let answer = json!({"token_list": views, "created_at": created_at, "worlds": moments, "tokens": tokens.len()});
         output::either(shared.json, &answer, lines.chain([Line::new(Tone::Good, whole)]))?;
         return Ok(Exit::Success);
     }
 
+    let (tokens, mut withheld): (Vec<_>, Vec<_>) = tokens
+        .into_iter()
+        .partition(|record| wanted.iter().any(|id| id == ALL || *id == record.view.id));
     let client = shared.client()?;
     let present = already_there(&client, &worlds).await?;
     let (mut restored, mut kept) = (Vec::new(), Vec::new());
@@ -86,17 +109,37 @@ pub async fn run(Args { file, check, choice }: Args, shared: &Shared) -> Result<
                 let _ = told(moment, how).print();
             }
         }
+        let working: HashSet<_> =
+            backup::token_records(&client).await?.into_iter().map(|it| it.view.id).collect();
+        withheld.retain(|record| !working.contains(&record.view.id));
         restore_tokens(&client, &tokens).await
     };
     let tokens = bring_back.await.context("the restore is unfinished; run it again to go on")?;
-    let mut summary =
-        format!("The backup of {created_at} is restored. Tokens that work: {}.", tokens.valid);
+    let mut summary = format!("The backup of {created_at} is restored.");
+    if !wanted.is_empty() {
+        summary += &format!(" Tokens that work: {}.", tokens.valid);
+    }
     if tokens.ended > 0 {
         summary += &format!(" Revoked or expired since: {}.", tokens.ended);
     }
-    let answer = json!({"restored": restored, "kept": kept, "tokens": tokens});
-    output::either(shared.json, &answer, [Line::new(Tone::Good, summary)])?;
+    let mut lines = vec![Line::new(Tone::Good, summary)];
+    if !withheld.is_empty() {
+        let advice = "These tokens stay off, since they may have been revoked after the backup. \
+                      To let them work, run this again with --tokens ID,ID or --tokens all.";
+        lines.push(Line::new(Tone::Warning, advice));
+        lines.extend(withheld.iter().map(described));
+    }
+    let withheld: Vec<_> = withheld.iter().map(|record| &record.view).collect();
+    let answer =
+        json!({"restored": restored, "kept": kept, "tokens": tokens, "withheld": withheld});
+    output::either(shared.json, &answer, lines)?;
     Ok(Exit::Success)
+}
+
+fn described(TokenRecord { view, .. }: &TokenRecord) -> Line {
+    let holder = view.agent.as_ref().map_or("a reader", |agent| agent.as_str());
+    Line::new(Tone::Strong, &view.id)
+        .plain(format!(": token of {holder} in {}, issued {}", view.world, view.created_at))
 }
 
 fn told(Moment { world, revision }: &Moment, how: &str) -> Line {
