@@ -8,6 +8,8 @@ mod crashes;
 mod debugging;
 mod failover;
 mod faults;
+#[cfg(target_os = "linux")]
+mod full_disk;
 mod guarantees;
 mod limits;
 mod nats_setups;

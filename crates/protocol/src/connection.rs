@@ -41,3 +41,9 @@ pub fn data_folder() -> Option<PathBuf> {
     let chosen = std::env::var_os("MWA_DATA").filter(|path| !path.is_empty()).map(PathBuf::from);
     chosen.or_else(|| Some(directories::BaseDirs::new()?.data_local_dir().join("mwa")))
 }
+
+/// Whether a service's error or output holds the system's words for a disk without room.
+pub fn says_disk_is_full(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    ["no space left on device", "quota exceeded"].iter().any(|words| text.contains(words))
+}

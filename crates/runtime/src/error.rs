@@ -71,21 +71,42 @@ pub fn is_outrun(error: &(dyn std::error::Error + 'static)) -> bool {
 pub fn not_stored(error: impl std::error::Error + 'static) -> Problem {
     match jetstream_code(&error) {
         Some(ErrorCode::INSUFFICIENT_RESOURCES | ErrorCode::ACCOUNT_RESOURCES_EXCEEDED) => {
-            storage_full()
+            Full::NatsLimit.into()
         }
         _ => nats_failed(error),
     }
 }
 
-pub fn storage_full() -> Problem {
-    unavailable(
-        "NATS's storage is full, and will be until its limit is raised (`max_file_store`) or a \
-         world is deleted",
-    )
+/// What has no room for a write.
+#[derive(Clone, Copy)]
+pub enum Full {
+    ServerDisk,
+    NatsDisk,
+    NatsLimit,
+}
+
+impl From<Full> for Problem {
+    fn from(full: Full) -> Self {
+        unavailable(match full {
+            Full::ServerDisk => {
+                "the disk that holds the data folder is full; free some space, and writes resume \
+                 by themselves"
+            }
+            Full::NatsDisk => {
+                "NATS's disk is full, or was; free some space, and writes resume once NATS has \
+                 restarted, which `mwa up` does by itself"
+            }
+            Full::NatsLimit => {
+                "NATS's storage is full, and will be until its limit is raised \
+                 (`max_file_store`) or a world is deleted"
+            }
+        })
+    }
 }
 
 pub fn is_full(problem: &Problem) -> bool {
-    *problem == storage_full()
+    let kinds = [Full::ServerDisk, Full::NatsDisk, Full::NatsLimit];
+    kinds.into_iter().any(|full| *problem == full.into())
 }
 
 pub fn stopping() -> Problem {

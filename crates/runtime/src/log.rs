@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -24,6 +25,7 @@ use crate::{
     append::SendFailure,
     error::{damaged, is_outrun, nats_failed, not_stored},
     hedge::hedged,
+    room::Room,
 };
 
 const ID_KEY: &str = "mwa.log";
@@ -57,6 +59,7 @@ pub struct Logs {
     jetstream: Context,
     replicas: usize,
     creating: Mutex<()>,
+    room: Arc<Room>,
 }
 
 fn is_hidden(info: &Info) -> bool {
@@ -74,8 +77,8 @@ fn has_majority(cluster: &ClusterInfo) -> bool {
 }
 
 impl Logs {
-    pub fn new(jetstream: Context, replicas: usize) -> Self {
-        Self { jetstream, replicas, creating: Mutex::default() }
+    pub fn new(jetstream: Context, replicas: usize, room: Arc<Room>) -> Self {
+        Self { jetstream, replicas, creating: Mutex::default(), room }
     }
 
     /// The worlds that have been created, sorted.
@@ -216,6 +219,7 @@ impl Logs {
             }
             None => {}
         }
+        self.room.check()?;
         let id = format!("{:032x}", rand::random::<u128>());
         let mut metadata = HashMap::from([(ID_KEY.to_owned(), id.clone())]);
         metadata.extend(hidden.then(|| (HIDDEN_KEY.to_owned(), "true".to_owned())));
@@ -232,7 +236,7 @@ impl Logs {
             metadata,
             ..Config::default()
         };
-        self.jetstream.create_stream(config).await.map(|_| Some(id)).map_err(nats_failed)
+        self.jetstream.create_stream(config).await.map(|_| Some(id)).map_err(not_stored)
     }
 
     pub async fn delete(&self, world: &WorldName) -> Result<(), Problem> {
@@ -252,7 +256,8 @@ impl Logs {
                 .expected_last_sequence(last_sequence);
             self.jetstream.send_publish(subject::log(world), message).await?.await
         });
-        sent.await.map(drop).map_err(|error| match error.kind() {
+        let answer = self.room.guard(sent).await.map_err(SendFailure::Refused)?;
+        answer.map(drop).map_err(|error| match error.kind() {
             _ if is_outrun(&error) => SendFailure::WrongSequence,
             PublishErrorKind::Other => SendFailure::Refused(not_stored(error)),
             _ => SendFailure::Unanswered(nats_failed(error)),

@@ -10,7 +10,7 @@ use backon::{ConstantBuilder, Retryable};
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use mwa_graph::Graph;
 use mwa_protocol::{
-    Answer, Operation, Problem, Request, Revision, WorldName, WorldStatus, event::Event,
+    Answer, Code, Operation, Problem, Request, Revision, WorldName, WorldStatus, event::Event,
 };
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::{
@@ -29,6 +29,7 @@ use crate::{
     index::{Folder, Index},
     log::Logs,
     projector::{self, Projector},
+    room::Room,
     salvage,
     telemetry::{self, RequestSpan, Trace},
     worlds::{self, Worlds},
@@ -110,6 +111,9 @@ impl Runtime {
     pub async fn start(settings: Settings) -> Result<Self, Error> {
         let connector = Connector::new(&settings.nats_url, &settings.nats_tls);
         let nats = connection::connect(&connector, &settings).await?;
+        let system =
+            settings.nats_system_url.as_ref().filter(|_| nats.server_info().cluster.is_none());
+        let system = system.map(|url| Connector::new(url, &settings.nats_tls));
         let Settings { graph, data, mut roles, replicas, adviser, .. } = settings;
         let replicas = replicas.unwrap_or(if nats.server_info().cluster.is_some() { 3 } else { 1 });
         roles.retain(|role| graph.is_some() || !matches!(role, Role::Projector | Role::Push));
@@ -117,14 +121,17 @@ impl Runtime {
         jetstream.set_timeout(JETSTREAM_TIMEOUT);
 
         let folder = Folder::take(data.as_deref())?;
-        let join = || Cluster::join(&jetstream, roles.clone(), replicas, folder.predecessor());
+        let room = Arc::new(Room::new(folder.path().to_owned(), system));
+        let join = || {
+            Cluster::join(&jetstream, roles.clone(), replicas, folder.predecessor(), room.clone())
+        };
         let cluster = join.retry(START_TRIES).await.map_err(Error::JetStream)?;
         folder.sign(&cluster.name)?;
         tracing::info!(replicas, "this server is {}", cluster.name);
         let shared = Arc::new(Shared {
             nats,
             connector,
-            logs: Logs::new(jetstream, replicas),
+            logs: Logs::new(jetstream, replicas, room),
             index: blocking(|| Index::open(folder)).map_err(Error::Index)?,
             cluster,
             worlds: Worlds::default(),
@@ -216,12 +223,20 @@ impl Runtime {
         self.ask(world, Ask::Reproject).await.map(drop)
     }
 
-    /// Whether writes can be served.
-    pub fn is_healthy(&self) -> bool {
-        let cluster = &self.shared.cluster;
-        cluster.lease.is_sound()
-            && cluster.helpers.is_offered(Role::Sequencer)
-            && !self.shared.stopping.is_cancelled()
+    /// Says why writes cannot be served, if they cannot.
+    pub fn check_health(&self) -> Result<(), Problem> {
+        let Shared { cluster, stopping, .. } = &*self.shared;
+        cluster.lease.check_room()?;
+        let cause = if stopping.is_cancelled() {
+            "the server is stopping"
+        } else if !cluster.lease.is_sound() {
+            "NATS cannot be reached or takes no writes"
+        } else if !cluster.helpers.is_offered(Role::Sequencer) {
+            "no server has the role `sequencer`"
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(Code::Unavailable, cause))
     }
 
     /// OpenMetrics text, with what only the front end knows.

@@ -105,7 +105,8 @@ async fn attend(shared: Arc<Shared>, world: WorldName, mut inbox: Inbox) {
         let next = match spell.catch_unwind().await {
             Ok(Ok(next)) => next,
             Ok(Err(problem)) if is_full(&problem) => {
-                if let Some(call) = sequencer::read_while_full(&shared, &world, &mut inbox).await {
+                let reading = sequencer::read_while_full(&shared, &world, &mut inbox, problem);
+                if let Some(call) = reading.await {
                     call.answer(delete(&shared, &world).await.map(|()| Outcome::Done));
                 }
                 Next::LookAgain

@@ -53,6 +53,9 @@ pub enum Error {
     )]
     DamagedSecrets { path: PathBuf, line: usize },
 
+    #[error("the disk is full")]
+    DiskFull,
+
     #[error("no free port was found on 127.0.0.1")]
     NoFreePort,
 

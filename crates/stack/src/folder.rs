@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use mwa_protocol::connection::{AdminFile, ConnectionFile};
 
 use crate::error::{Error, IoContext, Result};
-use crate::{files, service};
+use crate::{disk, files, service};
 
 pub struct Folder {
     pub path: PathBuf,
@@ -24,6 +24,7 @@ impl Folder {
             let process = files::read(&pid_file)?.unwrap_or_default();
             return Err(Error::FolderInUse { folder: path, process });
         };
+        disk::release_reserve(&path);
         lock.set_len(0).context("write", &pid_file)?;
         write!(lock, "{}", std::process::id()).context("write", &pid_file)?;
 

@@ -4,6 +4,7 @@
 //! their servers from [`fixture`].
 
 pub mod container;
+mod disk;
 mod docker;
 mod error;
 mod files;

@@ -27,7 +27,7 @@ pub struct NatsAccess {
     pub url: String,
     /// May only send requests as any agent but `user`, and hear replies and notices.
     pub agent_url: String,
-    /// May only ask each node how its JetStream is set.
+    /// May only ask each node how its JetStream is set, and how it is doing.
     pub system_url: String,
     /// Signs the answers to this server's auth callouts.
     pub issuer_seed: String,
@@ -96,7 +96,8 @@ pub fn configure_in(home: &Path, secrets: &Secrets, more: &str) -> Result<()> {
         r#"# Written by mwa at every start.
 
 # Left alone, JetStream acknowledges a message minutes before it syncs it.
-jetstream {{ sync_interval: always }}
+# It would also keep, for as long as it runs, a limit set by the room that the disk had at its start.
+jetstream {{ sync_interval: always, max_file_store: 1024TB }}
 
 authorization {{
   timeout: 3
@@ -120,12 +121,15 @@ authorization {{
   }}
 }}
 
-# Lets the MWA server see for itself that every node syncs.
+# Lets the MWA server see for itself that every node syncs, and whether one has met a full disk.
 accounts {{
   $SYS {{
     users: [{{
       user: "{SYSTEM_USER}", password: "{nats_admin_password}"
-      permissions {{ publish: "$SYS.REQ.SERVER.PING.JSZ", subscribe: "_INBOX.>" }}
+      permissions {{
+        publish: ["$SYS.REQ.SERVER.PING.JSZ", "$SYS.REQ.SERVER.PING.HEALTHZ"]
+        subscribe: "_INBOX.>"
+      }}
     }}]
   }}
 }}

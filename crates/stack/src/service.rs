@@ -4,18 +4,20 @@ use std::convert::Infallible;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::error::{IoContext, Result};
-use crate::files;
-use crate::log::Log;
+use crate::log::{Log, Relay};
 use crate::probe::Probe;
-use crate::process::Process;
+use crate::process::{POLL, Process};
 use crate::progress::say;
+use crate::{disk, files};
 
+/// The one service that gets over a full disk without a restart.
+pub const SERVER: &str = "server";
 /// Every service is safe to kill, so a slow one is not waited for any longer.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -26,8 +28,8 @@ pub struct Service {
     command: Command,
     probe: Probe,
     log: Log,
-    pid_file: PathBuf,
-    process: Option<Process>,
+    folder: PathBuf,
+    running: Option<(Process, Relay)>,
 }
 
 impl Service {
@@ -40,45 +42,63 @@ impl Service {
         folder: &Path,
     ) -> Result<Self> {
         let log = Log::new(folder.join(format!("logs/{name}.log")));
-        let pid_file = pid_file(folder, name);
-        let mut service = Self { name, command, probe, log, pid_file, process: None };
+        let mut service = Self { name, command, probe, log, folder: folder.into(), running: None };
         service.restart().await?;
         Ok(service)
     }
 
     pub async fn restart(&mut self) -> Result<()> {
         self.kill();
-        let mut process = self.spawn().await?;
+        let (mut process, relay) = self.spawn().await?;
         let ready = self.probe.wait(|| process.exit_status().map(|end| end.to_string())).await;
-        ready.map_err(|reason| self.log.failure(format_args!("Starting {}", self.name), reason))?;
-        self.process = Some(process);
+        if let Err(reason) = ready {
+            drop(process);
+            relay.finish();
+            return Err(self.log.failure(format_args!("Starting {}", self.name), reason));
+        }
+        self.running = Some((process, relay));
         Ok(())
     }
 
     /// The process gets its locked pid file as standard input. It thereby holds the lock exactly
     /// as long as it lives, which proves whether the id in the file is still its own.
-    async fn spawn(&mut self) -> Result<Process> {
-        let mut pid_file = files::lock(&self.pid_file, STOP_PATIENCE).await?;
-        pid_file.set_len(0).context("write", &self.pid_file)?;
-        self.log.capture(&mut self.command)?;
-        self.command.stdin(pid_file.try_clone().context("open", &self.pid_file)?);
+    async fn spawn(&mut self) -> Result<(Process, Relay)> {
+        let path = pid_file(&self.folder, self.name);
+        let mut pid_file = files::lock(&path, STOP_PATIENCE).await?;
+        pid_file.set_len(0).context("write", &path)?;
+        let relay = self.log.relay(&mut self.command)?;
+        self.command.stdin(pid_file.try_clone().context("open", &path)?);
         let process = Process::spawn(&mut self.command);
-        self.command.stdin(Stdio::null());
+        self.command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let process = process.context("run", self.command.get_program())?;
-        write!(pid_file, "{}", process.id()).context("write", &self.pid_file)?;
-        Ok(process)
+        write!(pid_file, "{}", process.id()).context("write", &path)?;
+        Ok((process, relay))
     }
 
-    /// Restarts the service whenever it ends, pausing longer each time that it does not last.
+    /// Waits until the service needs a restart, and says why. NATS and Neo4j write no more once
+    /// they have met a full disk, but NATS still answers reads, so they are left until there is room.
+    async fn failure(&mut self) -> Option<String> {
+        let (process, relay) = self.running.as_mut()?;
+        loop {
+            if let Some(end) = process.wait(5 * POLL).await {
+                return Some(format!("ended ({end})"));
+            }
+            if self.name != SERVER && relay.has_met_full_disk() && disk::has_room(&self.folder) {
+                return Some("met a full disk, which has room again".to_owned());
+            }
+        }
+    }
+
+    /// Restarts the service whenever it fails, pausing longer each time that it does not last.
     pub async fn supervise(&mut self) -> Infallible {
         let mut pause = Duration::ZERO;
         loop {
-            if let Some(process) = &mut self.process {
-                let Some(end) = process.wait(LONGEST_PAUSE).await else {
-                    pause = Duration::ZERO;
-                    continue;
-                };
-                say(format_args!("{} ended ({end}); starting it again", self.name));
+            let since = Instant::now();
+            if let Some(failure) = self.failure().await {
+                say(format_args!("{} {failure}; starting it again", self.name));
+            }
+            if since.elapsed() > LONGEST_PAUSE {
+                pause = Duration::ZERO;
             }
             tokio::time::sleep(pause).await;
             pause = (pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
@@ -90,8 +110,9 @@ impl Service {
     }
 
     pub async fn stop(&mut self) {
-        if let Some(process) = self.process.take() {
+        if let Some((process, relay)) = self.running.take() {
             process.stop(STOP_PATIENCE).await;
+            relay.finish();
         }
     }
 
@@ -100,11 +121,11 @@ impl Service {
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        self.process.iter_mut().for_each(|process| process.signal(signal));
+        self.running.iter_mut().for_each(|(process, _)| process.signal(signal));
     }
 
     pub fn kill(&mut self) {
-        self.process = None;
+        self.running = None;
     }
 }
 

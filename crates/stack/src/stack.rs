@@ -16,8 +16,8 @@ use crate::probe::Probe;
 use crate::progress::{self, say};
 use crate::secrets::Secrets;
 use crate::server::Wiring;
-use crate::service::Service;
-use crate::{NatsAccess, Neo4jAccess, Port, nats, neo4j, rotation};
+use crate::service::{SERVER, Service};
+use crate::{NatsAccess, Neo4jAccess, Port, disk, nats, neo4j, rotation};
 
 pub struct Options {
     pub data: PathBuf,
@@ -141,11 +141,13 @@ impl<'a> Services<'a> {
 
         let (folder, port) = (self.folder, ports.server.number());
         let wiring = Wiring { folder, secrets: &self.secrets, port, nats, neo4j };
-        let health = Probe::Http(format!("{}/health", wiring.url()));
-        self.processes.push(Service::start("server", wiring.command()?, health, folder).await?);
+        // On a full disk `/health` fails, and the server answers reads all the same.
+        let live = Probe::Http(format!("{}/live", wiring.url()));
+        self.processes.push(Service::start(SERVER, wiring.command()?, live, folder).await?);
         self.ports = Some(ports);
         let (admin, connection) = wiring.announce()?;
         rotation::mark_in_use(folder, &self.secrets)?;
+        disk::keep_reserve(folder);
         Ok(Stack { folder: folder.to_owned(), admin, connection })
     }
 
@@ -167,6 +169,7 @@ impl<'a> Services<'a> {
     ) -> Result<Neo4jAccess> {
         let (folder, secrets) = (self.folder, &self.secrets);
         match installed {
+            _ if !disk::has_room(folder) => return Err(Error::DiskFull),
             Ok(command) => {
                 self.processes.push(neo4j::start(command, folder, secrets, ports, "").await?)
             }

@@ -1,7 +1,7 @@
 //! `mwa status`: how the server and its worlds are doing.
 
 use anyhow::Result;
-use mwa_client::{Project, World};
+use mwa_client::{Method, Project, World};
 use mwa_protocol::{GetWorld, GraphStatus, RouteCheck, WorldStatus};
 use serde_json::json;
 
@@ -25,6 +25,11 @@ pub async fn run(_: Args, shared: &Shared) -> Result<Exit> {
             Some(name) => vec![name],
             None => client.worlds().await?,
         };
+    let health = client.text(client.route(Method::GET, "/health")).await;
+    let refusal = health.err().map(|error| error.to_string());
+    if let Some(cause) = refusal.as_ref().filter(|_| !shared.json) {
+        Line::new(Tone::Warning, "Writes are refused").plain(format!(": {cause}")).print()?;
+    }
     let mut worlds = serde_json::Map::new();
     if names.is_empty() && !shared.json {
         output::line(format!("MWA is up at {}, with no world yet.", client.url()))?;
@@ -34,14 +39,17 @@ pub async fn run(_: Args, shared: &Shared) -> Result<Exit> {
         if shared.json {
             worlds.insert(world.name().to_string(), json!(status));
         } else {
-            show(&world, &status).await?;
+            show(&world, &status, refusal.is_some()).await?;
         }
     }
-    output::either(shared.json, &json!({"url": client.url(), "worlds": worlds}), [])?;
+    let answer = json!({"url": client.url(), "writes_refused": refusal, "worlds": worlds});
+    output::either(shared.json, &answer, [])?;
     Ok(Exit::Success)
 }
 
-async fn show(world: &World, WorldStatus { summary, graph, .. }: &WorldStatus) -> Result<()> {
+async fn show(world: &World, status: &WorldStatus, is_refusing: bool) -> Result<()> {
+    let WorldStatus { summary, graph, .. } = status;
+    let no_graph = if is_refusing { "not being updated" } else { "none: no server has Neo4j" };
     let (tone, state) =
         if summary.settled { (Tone::Good, "settled") } else { (Tone::Warning, "not settled") };
     Line::new(Tone::Strong, world.name())
@@ -54,7 +62,7 @@ async fn show(world: &World, WorldStatus { summary, graph, .. }: &WorldStatus) -
         ("facts", format!("{}, of which {} stale", summary.facts, summary.stale)),
         ("conflicts", format!("{open} with the arbiter, {escalated} with a person")),
         ("agents", format!("{}, holding {}", summary.agents, count(summary.claims, "claim"))),
-        ("graph", graph.as_ref().map_or("none: no server has Neo4j".to_owned(), progress)),
+        ("graph", graph.as_ref().map_or(no_graph.to_owned(), progress)),
     ])?;
     if !summary.settled {
         let view = world.call(GetWorld { limit: Some(1), ..GetWorld::default() }).await?;

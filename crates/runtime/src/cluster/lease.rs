@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::atomic::Ordering,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -16,8 +16,9 @@ use tokio::{
 
 use super::{bucket::Bucket, gauge::Gauge};
 use crate::{
-    error::{is_full, storage_full, unavailable},
+    error::{Full, is_full, unavailable},
     hedge::hedged,
+    room::Room,
 };
 
 /// How long NATS keeps a lease after a renewal.
@@ -68,6 +69,8 @@ pub struct Lease {
     key: String,
     client: Client,
     leases: Bucket,
+    /// A server that cannot write lets its lease lapse, so that another may take its worlds.
+    room: Arc<Room>,
     /// None unless the leases are replicated.
     gauge: Option<Gauge>,
     renewal: Mutex<Option<(Term, Renewal)>>,
@@ -84,11 +87,13 @@ impl Lease {
         name: &str,
         sequences: bool,
         replicas: usize,
+        room: Arc<Room>,
     ) -> Result<Self, Problem> {
         Ok(Self {
             key: format!("{}{name}", if sequences { SEQUENCER } else { HELPER }),
             client: jetstream.client(),
             leases: Bucket::open(jetstream, "mwa_leases", replicas, Some(LIFETIME)).await?,
+            room,
             gauge: if replicas > 1 { Some(Gauge::open(jetstream).await) } else { None },
             renewal: Mutex::default(),
             resumed: Mutex::default(),
@@ -111,9 +116,14 @@ impl Lease {
         self.client.connection_state() == State::Connected
     }
 
-    /// Whether NATS has no room even for a renewal.
+    /// Fails if there is no room even for a renewal.
+    pub fn check_room(&self) -> Result<(), Problem> {
+        self.room.check()?;
+        self.trouble.lock().clone().filter(is_full).map_or(Ok(()), Err)
+    }
+
     pub fn lacks_room(&self) -> bool {
-        self.trouble.lock().as_ref().is_some_and(is_full)
+        self.check_room().is_err()
     }
 
     /// Whether this lease is so lately back that others may be missing for the same cause.
@@ -128,9 +138,7 @@ impl Lease {
 
     /// The present term, or the next if it begins soon.
     pub async fn term(&self) -> Result<Term, Problem> {
-        if self.lacks_room() {
-            return Err(storage_full());
-        }
+        self.check_room()?;
         let mut terms = self.terms();
         match timeout(TRUSTED_FOR, terms.wait_for(|term| self.current() == Some(*term))).await {
             Ok(Ok(term)) => Ok(*term),
@@ -142,7 +150,7 @@ impl Lease {
         }
     }
 
-    /// Renews once. A server starts even on a full NATS, since it can answer reads there.
+    /// Renews once. A server starts even without room, since it can answer reads.
     pub async fn begin(&self) -> Result<(), Problem> {
         self.renew().await.or_else(|problem| if is_full(&problem) { Ok(()) } else { Err(problem) })
     }
@@ -155,7 +163,8 @@ impl Lease {
             let stored = timeout(TRUSTED_FOR, self.leases.set(&self.key)).await;
             stored.map_err(|_| unavailable("NATS does not answer"))?.map(|()| renewal)
         };
-        let mut problem = match hedged(attempt).await {
+        self.room.refresh().await;
+        let mut problem = match self.room.guard(hedged(attempt)).await.flatten() {
             Ok(renewal) => {
                 self.note(renewal);
                 return Ok(());
@@ -163,9 +172,10 @@ impl Lease {
             Err(problem) => problem,
         };
         if let Some(gauge) = &self.gauge
+            && !is_full(&problem)
             && timeout(BRIEFLY, gauge.reads_full()).await == Ok(true)
         {
-            problem = storage_full();
+            problem = Full::NatsLimit.into();
         }
         let before = self.trouble.lock().replace(problem.clone());
         if before.is_none_or(|before| is_full(&problem) && before != problem) {
@@ -200,7 +210,7 @@ impl Lease {
             let mut hopeful = Instant::now();
             while self.renew().await.is_err() {
                 if self.lacks_room() {
-                    sleep(BRIEFLY).await;
+                    sleep(2 * RETRY_PAUSE).await;
                     hopeful = Instant::now();
                     continue;
                 }

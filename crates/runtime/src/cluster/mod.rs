@@ -12,7 +12,7 @@ mod lease;
 mod peers;
 mod placement;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_nats::jetstream::Context;
 use mwa_protocol::{Problem, WorldName};
@@ -26,7 +26,7 @@ pub use self::{
     peers::{Peers, Sent, answer_peers},
 };
 use self::{bucket::Bucket, helpers::Helpers, lease::Lease};
-use crate::{Role, error::unavailable};
+use crate::{Role, error::unavailable, room::Room};
 
 /// How long a claim goes on while others' writes get in its way.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(4);
@@ -60,6 +60,7 @@ impl Cluster {
         roles: BTreeSet<Role>,
         replicas: usize,
         mut predecessor: Option<String>,
+        room: Arc<Room>,
     ) -> Result<Self, Problem> {
         let client = jetstream.client();
         if let Some(name) = &predecessor
@@ -70,7 +71,7 @@ impl Cluster {
         let name = placement::new_name(predecessor.as_deref());
         let records = Bucket::open(jetstream, "mwa_worlds", replicas, None).await?;
         let lease =
-            Lease::new(jetstream, &name, roles.contains(&Role::Sequencer), replicas).await?;
+            Lease::new(jetstream, &name, roles.contains(&Role::Sequencer), replicas, room).await?;
         if let Some(name) = &predecessor {
             lease.revoke(name).await?;
         }

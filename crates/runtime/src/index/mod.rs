@@ -4,6 +4,7 @@
 //! and each world then replays its log.
 
 mod folder;
+mod overlay;
 mod shelf;
 
 use std::{
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 
 pub use self::{
     folder::Folder,
+    overlay::Overlay,
     shelf::{Head, Shelf},
 };
 use crate::{
@@ -126,6 +128,12 @@ impl Index {
             *generation = Generation::open(folder, generation.home.number + 1)?;
         }
         Ok(Shelf::new(generation.clone(), log))
+    }
+
+    /// The same part, for use while the disk is full. A database that failed to write still reads.
+    pub fn overlay(&self, log: &str) -> Overlay {
+        let open = self.0.lock();
+        Overlay::on(open.as_ref().map(|(generation, _)| Shelf::new(generation.clone(), log)))
     }
 
     /// Frees the folder for another server.

@@ -171,7 +171,8 @@ impl Shelving for Shelf {
             let path = shelf.snapshot_path();
             let partial = path.with_extension("partial");
             let written = fs::write(&partial, seal(sequence, &snapshot));
-            if let Err(error) = written.and_then(|()| fs::rename(partial, path)) {
+            if let Err(error) = written.and_then(|()| fs::rename(&partial, path)) {
+                let _ = fs::remove_file(partial);
                 tracing::warn!("a snapshot was not saved: {error}");
             }
         });

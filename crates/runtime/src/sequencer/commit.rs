@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     append::{NotAppended, append},
-    error::unavailable,
-    guard::blocking,
+    error::{damaged, unavailable},
+    guard::{blocking, catching},
     log::Place,
     surroundings::{Shelving, Surroundings},
 };
@@ -91,9 +91,22 @@ impl<S: Surroundings> Sequencer<'_, S> {
 
     fn seal(&mut self) -> Result<(Vec<Sealed>, Effects), Stop> {
         let (engine, now) = (&mut self.state.engine, self.shared.now());
-        let sealed =
-            if engine.has_much_due() { blocking(|| engine.seal(now)) } else { engine.seal(now) };
-        sealed.ok().filter(|_| !self.state.shelf.has_failed()).ok_or(Stop::Again)
+        let is_long = engine.has_much_due();
+        let mut seal = || catching(|| engine.seal(now)).flatten();
+        let sealed = if is_long { blocking(seal) } else { seal() };
+        match sealed {
+            _ if self.state.shelf.has_failed() => Err(Stop::Again),
+            Ok(sealed) => Ok(sealed),
+            // Loading the world again at once could only fail again, so it is stopped for a while.
+            Err(problem) => {
+                if problem.code == Code::Damaged {
+                    blocking(|| self.state.shelf.wipe())?;
+                }
+                let cause =
+                    format!("what follows from its last change cannot be logged: {problem}");
+                Err(damaged(cause).into())
+            }
+        }
     }
 
     async fn append(&mut self, sealed: Sealed, next: &mut Batch) -> Result<(), Interruption> {

@@ -2,48 +2,59 @@
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use mwa_protocol::{Answer, GetSummary, Problem, Time, WorldName, WorldStatus};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::state::State;
 use crate::{
     call::{Ask, Call, Inbox, Outcome},
-    error::{storage_full, unknown_world},
+    error::{nats_failed, unknown_world},
     guard::catching,
-    index::Shelf,
+    index::Overlay,
     runtime::Shared,
 };
 
 /// How often waiting reads are tried again, and room is looked for.
 const ROUND: Duration = Duration::from_secs(1);
+/// Outlasts the restart that NATS needs once its disk has been full.
+const LOOK_AGAIN: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(10);
+/// A full cluster's logs have no leaders, and do not answer at all.
+const LOOK_PATIENCE: Duration = Duration::from_secs(4);
 
 /// Brings this server's index up to date, so that taking the world over will be quick.
 pub async fn warm_up(shared: &Shared, world: &WorldName) -> Result<(), Problem> {
     State::load(shared, world).await.map(|mut state| state.save())
 }
 
-/// Answers reads and refuses the rest for as long as NATS is full, and gives back a call to delete
-/// the world, which would make room. No lease can be renewed meanwhile, so a read is known to be
-/// current by asking where the log ends.
+/// Answers reads and refuses the rest with `cause` for as long as there is no room, and gives back
+/// a call to delete the world, which would make some. No lease can be renewed meanwhile, so a read
+/// is known to be current by asking where the log ends.
 pub async fn read_while_full(
     shared: &Shared,
     world: &WorldName,
     inbox: &mut Inbox,
+    mut cause: Problem,
 ) -> Option<Box<Call>> {
     let (began, lease) = (Instant::now(), &shared.cluster.lease);
     let (mut state, mut waiting) = (None, Vec::new());
     let mut deletion = None;
-    while deletion.is_none()
-        && !shared.stopping.is_cancelled()
-        && (began.elapsed() < ROUND || lease.lacks_room())
-    {
+    // Room for a lease is not room for the commit that was refused, which may be much larger.
+    let not_before = if lease.lacks_room() { began } else { began + ROUND };
+    while deletion.is_none() && !shared.stopping.is_cancelled() {
         let _ = timeout(ROUND, inbox.ready()).await;
+        match lease.check_room() {
+            Err(problem) => cause = problem,
+            Ok(()) if Instant::now() >= not_before => break,
+            Ok(()) => {}
+        }
         let mut reads = std::mem::take(&mut waiting);
         while let Some(call) = inbox.take() {
             match call.ask {
                 Ask::Delete if deletion.is_none() => deletion = Some(call),
                 _ if call.ask.is_repeatable() => reads.push(call),
-                _ => call.answer(Err(storage_full())),
+                _ => call.answer(Err(cause.clone())),
             }
         }
         reads.retain(|call| !call.is_abandoned());
@@ -56,7 +67,7 @@ pub async fn read_while_full(
             }
             // A full cluster's logs lose their leaders, and then nobody can say where one ends.
             Err(problem) if problem.code.is_transient() => {
-                reads.into_iter().for_each(|call| call.answer(Err(storage_full())));
+                reads.into_iter().for_each(|call| call.answer(Err(cause.clone())));
             }
             Err(problem) => reads.into_iter().for_each(|call| call.answer(Err(problem.clone()))),
         }
@@ -77,20 +88,22 @@ pub async fn read_while_full(
 async fn catch_up<'a>(
     shared: &Shared,
     world: &WorldName,
-    known: &'a mut Option<State<Shelf>>,
-) -> Result<&'a mut State<Shelf>, Problem> {
-    let log = shared.logs.open(world).await?.ok_or_else(|| unknown_world(world))?;
+    known: &'a mut Option<State<Overlay>>,
+) -> Result<&'a mut State<Overlay>, Problem> {
+    let look = (|| shared.logs.open(world)).retry(LOOK_AGAIN).when(|it| it.code.is_transient());
+    let log = timeout(LOOK_PATIENCE, look).await.map_err(nats_failed)??;
+    let log = log.ok_or_else(|| unknown_world(world))?;
     let current = known
         .take()
         .filter(|state| state.log_id == log.id && state.head.sequence == log.last_sequence);
     Ok(known.insert(match current {
         Some(state) => state,
-        None => State::load(shared, world).await?,
+        None => State::load_on(shared, world, &log, shared.index.overlay(&log.id)).await?,
     }))
 }
 
 /// Gives back a call that would rather wait.
-fn read(shared: &Shared, state: &mut State<Shelf>, call: Box<Call>) -> Option<Box<Call>> {
+fn read(shared: &Shared, state: &mut State<Overlay>, call: Box<Call>) -> Option<Box<Call>> {
     let operation = match &call.ask {
         Ask::Run(operation) => operation.clone(),
         _ => GetSummary {}.into(),

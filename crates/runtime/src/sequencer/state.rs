@@ -43,9 +43,18 @@ impl<Shelf: Shelving> State<Shelf> {
     ) -> Result<Self, Problem> {
         let log = shared.open_log(world).await?.ok_or_else(|| unknown_world(world))?;
         let shelf = blocking(|| shared.shelf(&log.id))?;
-        let mut state = match Self::restore(shared, world, &log, &shelf).await? {
+        Self::load_on(shared, world, &log, shelf).await
+    }
+
+    pub async fn load_on(
+        shared: &impl Surroundings,
+        world: &WorldName,
+        log: &Log,
+        shelf: Shelf,
+    ) -> Result<Self, Problem> {
+        let mut state = match Self::restore(shared, world, log, &shelf).await? {
             Some(state) => state,
-            None => Self::afresh(&log, shelf)?,
+            None => Self::afresh(log, shelf)?,
         };
         // Replay must not move the stored head back behind rows that are already there.
         let mut indexed = state.shelf.head()?.map_or(0, |head| head.sequence);
@@ -64,7 +73,7 @@ impl<Shelf: Shelving> State<Shelf> {
                 }
                 // A message that the index has taken before is sound, so the fault is the index's.
                 Err(_) if state.head.sequence < indexed => {
-                    (state, indexed) = (Self::afresh(&log, state.shelf)?, 0);
+                    (state, indexed) = (Self::afresh(log, state.shelf)?, 0);
                 }
                 Err(problem) => {
                     let (sequence, stream) = (state.head.sequence + 1, subject::stream(world));
@@ -80,7 +89,7 @@ impl<Shelf: Shelving> State<Shelf> {
 
     /// None unless the snapshot and the rows are sound and come from this very log.
     async fn restore(
-        shared: &impl Surroundings<Shelf = Shelf>,
+        shared: &impl Surroundings,
         world: &WorldName,
         log: &Log,
         shelf: &Shelf,

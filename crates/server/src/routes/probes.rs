@@ -27,14 +27,10 @@ pub(super) async fn health(State(app): State<App>) -> Result<Json<Health>, Refus
 }
 
 fn check_ready(app: &App) -> Result<(), Problem> {
-    let cause = if app.stages.draining.is_cancelled() {
-        "the server is stopping"
-    } else if !app.runtime.is_healthy() {
-        "NATS cannot be reached or takes no writes, or no server has the role `sequencer`"
-    } else {
-        return Ok(());
-    };
-    Err(Problem::new(Code::Unavailable, cause))
+    if app.stages.draining.is_cancelled() {
+        return Err(Problem::new(Code::Unavailable, "the server is stopping"));
+    }
+    app.runtime.check_health()
 }
 
 /// Answers while the process works, whatever the state of NATS and Neo4j

@@ -8,7 +8,7 @@ use async_nats::jetstream::kv::{self, UpdateErrorKind};
 use async_nats::jetstream::stream::RawMessageErrorKind;
 use backon::{ConstantBuilder, Retryable};
 use mwa_protocol::{Code, IssueToken, Problem, Time, TokenView, WorldName, limits::TOKENS};
-use mwa_runtime::Runtime;
+use mwa_runtime::{Runtime, not_stored};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
@@ -128,7 +128,7 @@ impl TokenStore {
         match self.bucket.update(&record.view.id, json.into(), after).await {
             Ok(_) => Ok(true),
             Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(false),
-            Err(error) => Err(unavailable(error)),
+            Err(error) => Err(not_stored(error)),
         }
     }
 
@@ -215,7 +215,7 @@ impl TokenStore {
         self.refresh().await?;
         let due = self.select(is_due);
         for TokenRecord { view, .. } in &due {
-            self.bucket.delete(&view.id).await.map_err(unavailable)?;
+            self.bucket.delete(&view.id).await.map_err(not_stored)?;
             tracing::info!(token = view.id, world = %view.world, "revoked");
         }
         if !due.is_empty() {

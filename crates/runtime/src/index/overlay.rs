@@ -1,0 +1,81 @@
+//! A shelf that writes nothing to the disk: what the stored rows lack is kept in memory.
+//!
+//! That is the last second of a log that the server was sequencing, or at worst all of it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use mwa_protocol::Problem;
+use mwa_world::{MemoryStore, Row, Store};
+use parking_lot::Mutex;
+
+use super::{Head, Shelf};
+use crate::surroundings::Shelving;
+
+#[derive(Clone)]
+pub struct Overlay(Arc<Mutex<Layers>>);
+
+#[derive(Default)]
+struct Layers {
+    stored: Option<Shelf>,
+    added: MemoryStore,
+}
+
+impl Overlay {
+    pub(super) fn on(stored: Option<Shelf>) -> Self {
+        Self(Arc::new(Mutex::new(Layers { stored, added: MemoryStore::default() })))
+    }
+}
+
+impl Shelving for Overlay {
+    fn has_failed(&self) -> bool {
+        false
+    }
+
+    fn head(&self) -> Result<Option<Head>, Problem> {
+        Ok(self.0.lock().stored.as_ref().and_then(|stored| stored.head().ok()?))
+    }
+
+    fn advance(&self, _: Head) {}
+
+    fn snapshot(&self) -> Option<(u64, Vec<u8>)> {
+        self.0.lock().stored.as_ref()?.snapshot()
+    }
+
+    fn save_snapshot(&self, _: u64, _: Vec<u8>) {}
+
+    fn wipe(&self) -> Result<(), Problem> {
+        *self.0.lock() = Layers::default();
+        Ok(())
+    }
+}
+
+impl Store for Overlay {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
+        let Layers { stored, added } = &*self.0.lock();
+        match (added.get(key)?, stored) {
+            (None, Some(stored)) => stored.get(key),
+            (found, _) => Ok(found),
+        }
+    }
+
+    fn scan(
+        &self,
+        from: &[u8],
+        to: &[u8],
+        reverse: bool,
+        limit: usize,
+    ) -> Result<Vec<Row>, Problem> {
+        let Layers { stored, added } = &*self.0.lock();
+        let mut rows = BTreeMap::new();
+        if let Some(stored) = stored {
+            rows.extend(stored.scan(from, to, reverse, limit)?);
+        }
+        rows.extend(added.scan(from, to, reverse, limit)?);
+        let rows = rows.into_iter();
+        Ok(if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() })
+    }
+
+    fn put(&mut self, rows: Vec<Row>) -> Result<(), Problem> {
+        self.0.lock().added.put(rows)
+    }
+}
