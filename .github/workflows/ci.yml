@@ -51,4 +51,6 @@ jobs:
         with:
           path: ~/.cache/mwa
           key: services-${{ hashFiles('crates/stack/**', 'scripts/with-ollama', 'scripts/lint.d/licences') }}
+      - name: Let the tests mount a small disk without root
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

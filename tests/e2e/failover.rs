@@ -116,6 +116,24 @@ async fn a_thawed_owner_neither_commits_nor_serves_an_old_read() {
 }
 
 #[tokio::test]
+async fn an_owner_whose_lease_nats_drops_early_serves_no_old_read() {
+    let nats = PrivateNats::start().await;
+    let (owner, other, name) = world_with_owner(&nats).await;
+    owner.write(&name, "a", "plan", json!("old")).await;
+    let first = status(&owner, &name).await["server"].take();
+    let jetstream = async_nats::jetstream::new(mwa_stack::fixture::connect(&nats.url).await);
+    let leases = jetstream.get_stream("KV_mwa_leases").await.unwrap();
+    let lease = format!("$KV.mwa_leases.sequencer.{}", first.as_str().unwrap());
+    eventually("the other server has the world", async || {
+        leases.purge().filter(&lease).await.unwrap();
+        (status(&other, &name).await["server"] != first).then_some(())
+    })
+    .await;
+    other.write(&name, "a", "plan", json!("new")).await;
+    assert_eq!(owner.get(&format!("/v1/worlds/{name}/facts/plan")).await["fact"]["value"], "new");
+}
+
+#[tokio::test]
 async fn roles_can_run_on_different_servers() {
     let nats = PrivateNats::start().await;
     let sequencer = Server::on(&nats).arguments(["--roles", "sequencer"]).start().await;

@@ -4,6 +4,8 @@ mod arbiter;
 mod bare_nats;
 mod benchmarks;
 mod cli;
+#[cfg(target_os = "linux")]
+mod clock;
 mod crashes;
 mod debugging;
 mod failover;

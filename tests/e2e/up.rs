@@ -292,6 +292,9 @@ async fn after_a_kill_nothing_runs_on_and_the_next_start_spares_reused_process_i
     let ended =
         async || (!is_listening(&before.url) && !is_listening(&before.nats_url)).then_some(());
     eventually("the services end", ended).await;
+    let files = [AdminFile::NAME, ConnectionFile::NAME].map(|name| machine.data.join(name));
+    let gone = async || (!files.iter().any(|file| file.exists())).then_some(());
+    eventually("no client is sent to the abandoned port", gone).await;
 
     let mut bystander = Process::spawn(Command::new("sleep").arg("3600")).unwrap();
     for service in ["up", "neo4j"] {

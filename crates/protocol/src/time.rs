@@ -1,6 +1,6 @@
 //! Instants, to the microsecond, written as RFC 3339.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, time::Duration};
 
 use chrono::{DateTime, Datelike, SecondsFormat, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
@@ -30,6 +30,10 @@ impl Time {
 
     pub fn plus_ms(self, span_ms: u64) -> Self {
         Self(self.0.saturating_add_unsigned(span_ms.saturating_mul(1000)))
+    }
+
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_micros().try_into().unwrap_or(i64::MAX)))
     }
 
     pub fn to_datetime(self) -> DateTime<Utc> {

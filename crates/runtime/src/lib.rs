@@ -7,6 +7,7 @@
 mod append;
 mod budget;
 mod call;
+mod clock;
 mod cluster;
 mod conflicts;
 mod connection;

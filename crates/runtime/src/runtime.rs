@@ -10,7 +10,7 @@ use backon::{ConstantBuilder, Retryable};
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use mwa_graph::Graph;
 use mwa_protocol::{
-    Answer, Code, Operation, Problem, Request, Revision, WorldName, WorldStatus, event::Event,
+    Answer, Code, Operation, Problem, Request, Revision, Time, WorldName, WorldStatus, event::Event,
 };
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::{
@@ -221,6 +221,11 @@ impl Runtime {
         }
         projector::condemn(&self.shared, world).await?;
         self.ask(world, Ask::Reproject).await.map(drop)
+    }
+
+    /// The time by which all servers on this NATS go.
+    pub fn now(&self) -> Time {
+        self.shared.cluster.lease.clock.now()
     }
 
     /// Says why writes cannot be served, if they cannot.

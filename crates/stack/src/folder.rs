@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 use mwa_protocol::connection::{AdminFile, ConnectionFile};
 
 use crate::error::{Error, IoContext, Result};
+use crate::process::LastWill;
 use crate::{disk, files, service};
 
 pub struct Folder {
     pub path: PathBuf,
+    /// Withdraws the connection files even after a `kill -9`.
+    _withdrawal: LastWill,
     _lock: File,
 }
 
@@ -28,7 +31,9 @@ impl Folder {
         lock.set_len(0).context("write", &pid_file)?;
         write!(lock, "{}", std::process::id()).context("write", &pid_file)?;
 
-        let folder = Self { path, _lock: lock };
+        let script = format!(r#"cd "$1" && rm -f {} {}"#, ConnectionFile::NAME, AdminFile::NAME);
+        let _withdrawal = LastWill::new(&script, &path).context("run", "/bin/sh")?;
+        let folder = Self { path, _withdrawal, _lock: lock };
         folder.withdraw()?;
         for name in ["server", "neo4j", "nats"] {
             service::kill_leftover(&folder.path, name).await?;

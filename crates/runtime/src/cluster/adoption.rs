@@ -1,6 +1,11 @@
 //! Watches servers come and go, and takes this server's share of the worlds.
 
-use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    future::pending,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use mwa_protocol::{Problem, WorldName};
@@ -27,6 +32,8 @@ pub async fn adopt_worlds(shared: Arc<Shared>) {
     let look = async {
         loop {
             if let Ok(holders) = shared.cluster.lease.holders().await {
+                let is_shared = holders.sequencers.iter().any(|name| *name != shared.cluster.name);
+                shared.cluster.has_rivals.fetch_or(is_shared, Ordering::Relaxed);
                 shared.cluster.peers.live.send_replace(holders.all);
                 if *seen.borrow() != holders.sequencers {
                     seen.send_replace(holders.sequencers);

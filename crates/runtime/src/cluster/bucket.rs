@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use async_nats::jetstream::{Context, kv::Store, message::PublishMessage, stream::Config};
 use futures::TryStreamExt;
-use mwa_protocol::Problem;
+use mwa_protocol::{Problem, Time};
+use serde::Deserialize;
 
 use crate::{
     error::{is_outrun, nats_failed, not_stored},
@@ -52,6 +53,17 @@ impl Bucket {
     /// Makes the bucket again, if NATS has lost it.
     pub async fn ensure(&self) -> Result<(), Problem> {
         self.jetstream.get_or_create_stream(&self.config).await.map(drop).map_err(nats_failed)
+    }
+
+    /// By the clock of the NATS node that leads the bucket.
+    pub async fn time(&self) -> Option<Time> {
+        #[derive(Deserialize)]
+        struct Info {
+            ts: Time,
+        }
+        let subject = format!("STREAM.INFO.{}", self.config.name);
+        let info = self.jetstream.request(subject, &serde_json::json!({})).await;
+        info.ok().map(|Info { ts }| ts)
     }
 
     fn subject(&self, key: &str) -> String {

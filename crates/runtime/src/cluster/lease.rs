@@ -16,6 +16,7 @@ use tokio::{
 
 use super::{bucket::Bucket, gauge::Gauge};
 use crate::{
+    clock::Clock,
     error::{Full, is_full, unavailable},
     hedge::hedged,
     room::Room,
@@ -74,11 +75,13 @@ pub struct Lease {
     /// None unless the leases are replicated.
     gauge: Option<Gauge>,
     renewal: Mutex<Option<(Term, Renewal)>>,
-    /// When the present term began, unless it is the first.
+    /// When the present term began.
     resumed: Mutex<Option<Instant>>,
     /// Why renewals are failing.
     trouble: Mutex<Option<Problem>>,
     terms: watch::Sender<Term>,
+    /// Set with each renewal, so it is right before a machine that has slept commits again.
+    pub clock: Clock,
 }
 
 impl Lease {
@@ -99,6 +102,7 @@ impl Lease {
             resumed: Mutex::default(),
             trouble: Mutex::default(),
             terms: watch::Sender::default(),
+            clock: Clock::default(),
         })
     }
 
@@ -126,7 +130,8 @@ impl Lease {
         self.check_room().is_err()
     }
 
-    /// Whether this lease is so lately back that others may be missing for the same cause.
+    /// Whether this lease is so new that others may be missing for the same cause, or may not have
+    /// seen this server yet.
     pub fn has_just_resumed(&self) -> bool {
         self.resumed.lock().is_some_and(|resumed| resumed.elapsed() < RECOVERY)
     }
@@ -164,7 +169,9 @@ impl Lease {
             stored.map_err(|_| unavailable("NATS does not answer"))?.map(|()| renewal)
         };
         self.room.refresh().await;
-        let mut problem = match self.room.guard(hedged(attempt)).await.flatten() {
+        let (renewed, ()) =
+            tokio::join!(self.room.guard(hedged(attempt)), self.clock.set(self.leases.time()));
+        let mut problem = match renewed.flatten() {
             Ok(renewal) => {
                 self.note(renewal);
                 return Ok(());
@@ -196,7 +203,8 @@ impl Lease {
             }
             _ => {
                 let term = Term(latest.map_or(1, |(last, _)| last.0 + 1));
-                *self.resumed.lock() = latest.replace((term, renewal)).map(|_| Instant::now());
+                *latest = Some((term, renewal));
+                *self.resumed.lock() = Some(Instant::now());
                 drop(latest);
                 self.terms.send_replace(term);
             }

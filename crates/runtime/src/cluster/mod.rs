@@ -1,7 +1,8 @@
 //! How servers share worlds.
 //!
 //! Each server renews one lease. A world's entry names a server, and holds for as long as that
-//! server's lease does. The lease makes reads current; the log itself fences writes.
+//! server's lease does. The log itself fences writes, and shows that a read is current. A server
+//! that has met no other answers reads on the strength of its lease.
 
 mod adoption;
 mod bucket;
@@ -12,7 +13,11 @@ mod lease;
 mod peers;
 mod placement;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use async_nats::jetstream::Context;
 use mwa_protocol::{Problem, WorldName};
@@ -41,6 +46,8 @@ pub struct Cluster {
     pub records: Bucket,
     pub peers: Peers,
     pub helpers: Helpers,
+    /// Another sequencer has been seen. It stays set, since a missing lease proves nothing.
+    pub has_rivals: AtomicBool,
 }
 
 pub enum Owner {
@@ -76,7 +83,8 @@ impl Cluster {
             lease.revoke(name).await?;
         }
         let peers = Peers::new(client, &name);
-        Ok(Self { name, predecessor, lease, records, peers, helpers: Helpers::new(roles) })
+        let (helpers, has_rivals) = (Helpers::new(roles), AtomicBool::new(false));
+        Ok(Self { name, predecessor, lease, records, peers, helpers, has_rivals })
     }
 
     /// Finds the world's owner. A world without one goes to the sequencer that it prefers, which

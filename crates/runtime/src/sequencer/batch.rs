@@ -50,18 +50,15 @@ impl Batch {
     }
 }
 
-impl Executed {
-    /// A refusal, or word that there was nothing to change. Its caller will not ask again, so it
-    /// rests on the log's end and not only on the lease, which NATS may have dropped early.
-    pub fn is_final(&self) -> bool {
-        match &self.result {
-            Ok(answer) => !self.call.ask.is_repeatable() && !answer.is_pending(),
-            Err(_) => true,
-        }
-    }
-}
-
 impl<S: Surroundings> Sequencer<'_, S> {
+    /// Whether an answer must rest on the log's end and not only on the lease, which NATS may have
+    /// dropped early. Without a rival that is so only for a refusal, or word that there was nothing
+    /// to change, whose caller will not ask again.
+    pub(super) fn needs_log(&self, Executed { call, result, .. }: &Executed) -> bool {
+        let is_final = |answer: &Answer| !call.ask.is_repeatable() && !answer.is_pending();
+        self.shared.has_rivals() || result.as_ref().map_or(true, is_final)
+    }
+
     /// Adds what is waiting, until the batch has taken `until` in all.
     pub(super) fn fill(&mut self, batch: &mut Batch, until: Duration) {
         let (began, earlier) = (Instant::now(), batch.spent);
@@ -114,7 +111,7 @@ impl<S: Surroundings> Sequencer<'_, S> {
             }
         };
         let executed = Executed { call, result, before, after: self.state.engine.revision() };
-        if self.state.is_logged() && !executed.is_final() && self.is_leased() {
+        if self.state.is_logged() && !self.needs_log(&executed) && self.is_leased() {
             self.release(executed);
         } else {
             batch.calls.push(executed);

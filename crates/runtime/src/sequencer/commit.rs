@@ -77,7 +77,7 @@ impl<S: Surroundings> Sequencer<'_, S> {
             return Err(stop.into());
         }
         let (commits, effects) = self.seal()?;
-        if commits.is_empty() && batch.calls.iter().any(Executed::is_final) {
+        if commits.is_empty() && batch.calls.iter().any(|executed| self.needs_log(executed)) {
             self.check_head().await?;
         }
         for sealed in commits {

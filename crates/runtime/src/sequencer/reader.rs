@@ -13,6 +13,7 @@ use crate::{
     guard::catching,
     index::Overlay,
     runtime::Shared,
+    surroundings::Surroundings,
 };
 
 /// How often waiting reads are tried again, and room is looked for.
@@ -110,7 +111,8 @@ fn read(shared: &Shared, state: &mut State<Overlay>, call: Box<Call>) -> Option<
     };
     // A claim's end is an event, so time stands still just before the first.
     let standstill = state.engine.deadline().map(|end| Time::from_micros(end.micros() - 1));
-    let now = standstill.map_or(Time::now(), |time| time.min(Time::now()));
+    let now = shared.now();
+    let now = standstill.map_or(now, |time| time.min(now));
     let result = match (catching(|| state.engine.execute(operation, now)).flatten(), &call.ask) {
         (Ok(answer), _)
             if call.ask.waits_after(&answer) && call.wait_until > Some(Instant::now()) =>

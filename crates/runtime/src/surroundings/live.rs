@@ -1,6 +1,6 @@
 //! The surroundings of a real server: NATS, its disk and its clock.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
@@ -27,7 +27,7 @@ impl Surroundings for Shared {
     type Follower = Follower;
 
     fn now(&self) -> Time {
-        Time::now()
+        self.cluster.lease.clock.now()
     }
 
     fn stopping(&self) -> &CancellationToken {
@@ -57,6 +57,10 @@ impl Surroundings for Shared {
 
     fn current_term(&self) -> Option<Term> {
         self.cluster.lease.current()
+    }
+
+    fn has_rivals(&self) -> bool {
+        self.cluster.has_rivals.load(Ordering::Relaxed)
     }
 
     fn term(&self) -> impl Eventually<Term> {

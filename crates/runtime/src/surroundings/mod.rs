@@ -60,6 +60,9 @@ pub trait Surroundings: Send + Sync + 'static {
     /// The present term, unless the lease may have lapsed.
     fn current_term(&self) -> Option<Self::Term>;
 
+    /// Whether there is a server that would take the world if NATS dropped the lease early.
+    fn has_rivals(&self) -> bool;
+
     /// The present term, or the next if it begins soon.
     fn term(&self) -> impl Eventually<Self::Term>;
 

@@ -135,6 +135,10 @@ impl Dice {
         self.0.lock().rates.fill(0.0);
     }
 
+    pub fn has_struck(&self, fault: Fault) -> bool {
+        self.0.lock().met.contains_key(&fault)
+    }
+
     pub fn met(&self) -> BTreeMap<Fault, u64> {
         self.0.lock().met.clone()
     }

@@ -168,6 +168,11 @@ impl Surroundings for Server {
         is_trusted.then_some(term)
     }
 
+    /// Only from the moment that it matters, so that reads by lease alone are tried too.
+    fn has_rivals(&self) -> bool {
+        self.simulation.dice.has_struck(Fault::ForgottenLease)
+    }
+
     async fn term(&self) -> Result<u64, Problem> {
         let mut terms = self.terms();
         let next = async {

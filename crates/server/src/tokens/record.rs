@@ -54,11 +54,12 @@ impl TokenRecord {
     pub(super) fn generate(
         world: WorldName,
         agent: Option<AgentName>,
+        created_at: Time,
         expires_at: Option<Time>,
     ) -> (Self, String) {
         let id = hex::encode(rand::random::<[u8; ID_BYTES]>());
         let token = format!("{PREFIX}{id}_{}", hex::encode(rand::random::<[u8; 24]>()));
-        let view = TokenView { id, world, agent, created_at: Time::now(), expires_at };
+        let view = TokenView { id, world, agent, created_at, expires_at };
         (Self { view, sha256: Fingerprint::of(&token) }, token)
     }
 
@@ -66,12 +67,12 @@ impl TokenRecord {
         Some(token.strip_prefix(PREFIX)?.split_once('_')?.0)
     }
 
-    pub(super) fn admits(&self, token: &str) -> bool {
-        self.sha256.matches(&Fingerprint::of(token)) && !self.has_expired()
+    pub(super) fn matches(&self, token: &str) -> bool {
+        self.sha256.matches(&Fingerprint::of(token))
     }
 
-    pub(super) fn has_expired(&self) -> bool {
-        self.view.expires_at.is_some_and(|end| end <= Time::now())
+    pub(super) fn has_expired(&self, now: Time) -> bool {
+        self.view.expires_at.is_some_and(|end| end <= now)
     }
 
     /// The id becomes part of NATS subjects, so one from outside must look like ours.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_nats::jetstream::kv::{self, UpdateErrorKind};
 use async_nats::jetstream::stream::RawMessageErrorKind;
 use backon::{ConstantBuilder, Retryable};
-use mwa_protocol::{Code, IssueToken, Problem, Time, TokenView, WorldName, limits::TOKENS};
+use mwa_protocol::{Code, IssueToken, Problem, TokenView, WorldName, limits::TOKENS};
 use mwa_runtime::{Runtime, not_stored};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify};
@@ -32,6 +32,7 @@ struct Held {
 }
 
 pub(crate) struct TokenStore {
+    runtime: Runtime,
     bucket: kv::Store,
     records: RwLock<BTreeMap<String, Held>>,
     /// The last change to the bucket that `records` holds.
@@ -43,7 +44,7 @@ impl TokenStore {
     pub(crate) async fn open(runtime: &Runtime) -> Result<Self, Problem> {
         let bucket = runtime.bucket(BUCKET, Duration::ZERO).await?;
         let (records, sequence, revocation) = Default::default();
-        let store = Self { bucket, records, sequence, revocation };
+        let store = Self { runtime: runtime.clone(), bucket, records, sequence, revocation };
         // A bucket that another server has only just made may have no leader yet.
         (|| store.refresh()).retry(ConstantBuilder::new()).await?;
         Ok(store)
@@ -60,8 +61,8 @@ impl TokenStore {
                 "a token lasts from 1 ms to 10 years; leave the time out for one that never expires",
             ));
         }
-        let expires_at = ttl_ms.map(|ttl_ms| Time::now().plus_ms(ttl_ms));
-        let (record, token) = TokenRecord::generate(world, agent, expires_at);
+        let expires_at = ttl_ms.map(|ttl_ms| self.runtime.now().plus_ms(ttl_ms));
+        let (record, token) = TokenRecord::generate(world, agent, self.runtime.now(), expires_at);
         record.check()?;
         self.refresh().await?;
         self.check_room(1)?;
@@ -78,13 +79,14 @@ impl TokenStore {
     ) -> Result<(TokenView, String), Problem> {
         self.refresh().await?;
         let held = self.records.read().get(id).map(|held| (held.record.clone(), held.sequence));
-        let (mut old, sequence) = held.filter(|(old, _)| !old.has_expired()).ok_or_else(unknown)?;
+        let (mut old, sequence) =
+            held.filter(|(old, _)| !self.has_expired(old)).ok_or_else(unknown)?;
         let TokenView { world, agent, expires_at, .. } = old.view.clone();
         self.check_room(usize::from(grace_ms > 0))?;
-        let (new, token) = TokenRecord::generate(world, agent, expires_at);
+        let (new, token) = TokenRecord::generate(world, agent, self.runtime.now(), expires_at);
         self.store(&new, 0).await?;
 
-        let end = Time::now().plus_ms(grace_ms.min(LONGEST_LIFE_MS));
+        let end = self.runtime.now().plus_ms(grace_ms.min(LONGEST_LIFE_MS));
         old.view.expires_at = Some(expires_at.map_or(end, |sooner| sooner.min(end)));
         if !self.store(&old, sequence).await? {
             self.revoke(&new.view.id).await?;
@@ -92,7 +94,7 @@ impl TokenStore {
             return Err(Problem::new(Code::NotFound, detail));
         }
         tracing::info!(token = id, successor = new.view.id, "rotated");
-        self.revoke_where(TokenRecord::has_expired).await?;
+        self.revoke_where(|record| self.has_expired(record)).await?;
         Ok((new.view, token))
     }
 
@@ -102,7 +104,7 @@ impl TokenStore {
         self.refresh().await?;
         let is_held = |record: &&TokenRecord| self.holds(&record.view.id);
         let missing: Vec<_> =
-            records.iter().filter(|record| !is_held(record) && !record.has_expired()).collect();
+            records.iter().filter(|record| !is_held(record) && !self.has_expired(record)).collect();
         self.check_room(missing.len())?;
         for record in missing {
             if self.store(record, 0).await? {
@@ -112,6 +114,10 @@ impl TokenStore {
         self.refresh().await?;
         let valid = records.iter().filter(is_held).count();
         Ok(RestoredTokens { valid, ended: records.len() - valid })
+    }
+
+    fn has_expired(&self, record: &TokenRecord) -> bool {
+        record.has_expired(self.runtime.now())
     }
 
     fn check_room(&self, more: usize) -> Result<(), Problem> {
@@ -142,13 +148,15 @@ impl TokenStore {
             self.refresh().await?;
         }
         let records = self.records.read();
-        let held = records.get(id).filter(|held| held.record.admits(token));
+        let held = records
+            .get(id)
+            .filter(|held| held.record.matches(token) && !self.has_expired(&held.record));
         held.map(|held| (held.record.view.clone(), held.revoked.clone())).ok_or_else(invalid_token)
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<TokenRecord>, Problem> {
         self.refresh().await?;
-        Ok(self.select(|record| !record.has_expired()))
+        Ok(self.select(|record| !self.has_expired(record)))
     }
 
     pub(crate) async fn revoke(&self, id: &str) -> Result<TokenView, Problem> {
@@ -164,7 +172,7 @@ impl TokenStore {
     pub(crate) async fn follow(&self) {
         loop {
             sleep(REFRESH).await;
-            if let Err(problem) = self.revoke_where(TokenRecord::has_expired).await {
+            if let Err(problem) = self.revoke_where(|record| self.has_expired(record)).await {
                 tracing::debug!(%problem, "the tokens were not refreshed");
             }
         }
