@@ -3,12 +3,13 @@
 import { type Arbiter, arbitrate, type Judge } from "./arbiters.js";
 import { Connection, type ConnectionOptions } from "./connection.js";
 import { SetupError } from "./errors.js";
-import { type Listener, listen } from "./listeners.js";
+import { type Listener, listen, type Registration } from "./listeners.js";
 import { normal } from "./nodes.js";
-import { type Producer, type ProducerOptions, produce } from "./producers.js";
+import type { Producer, ProducerOptions } from "./producers.js";
 import { Remote } from "./remote.js";
-import { type ErrorHandler, inHandler, Session } from "./session.js";
+import { type ErrorHandler, isInHandler, Session } from "./session.js";
 import type { ConflictLost, Json, Redo, WorldUpdate } from "./types.js";
+import { Worker } from "./workers.js";
 import { World } from "./world.js";
 
 export interface AgentOptions extends ConnectionOptions {
@@ -19,14 +20,14 @@ export interface AgentOptions extends ConnectionOptions {
 
 export type UpdateHandler<T = Json> = (newValue: T, context: WorldUpdate) => unknown;
 
-type Handler = Listener | Producer | Arbiter;
+type Handler = Listener | Arbiter;
 
 const SIGNALS = ["SIGINT", "SIGTERM"] as const;
 
 /** The agents that are inside `start`. */
 const running = new Set<WorldAgent>();
 
-/** Dying at once would leave claims to run out, which counts as a failure. */
+/** Dying at once would keep the work from others until its claims run out. */
 async function interrupt(signal: NodeJS.Signals): Promise<void> {
   process.off(signal, interrupt);
   const isLeftToUs = process.listenerCount(signal) === 0;
@@ -41,6 +42,10 @@ export class WorldAgent {
   readonly #options: AgentOptions;
   readonly #remote: Remote;
   readonly #handlers: Handler[] = [];
+  /** By the name as it was given, newest last. */
+  readonly #producers = new Map<string, Producer>();
+  /** The session's, by the name as the server spells it. */
+  readonly #workers = new Map<string, Worker>();
   readonly #errorHandlers: ErrorHandler[] = [];
   #session?: Session;
   #started = 0;
@@ -70,7 +75,10 @@ export class WorldAgent {
     return this.#add({ kind: "conflict_lost", nodes: [], handle });
   }
 
-  /** Calls the function whenever the node is ready, and writes what it returns. */
+  /**
+   * Calls the function whenever the node, or a member of the family, is ready, and writes what it
+   * returns. It replaces an earlier function for the same name.
+   */
   produces<Inputs = Record<string, Json>>(
     node: string,
     make: (inputs: Inputs, redo: Redo) => unknown,
@@ -79,8 +87,16 @@ export class WorldAgent {
     if (options.concurrency !== undefined && !(options.concurrency >= 1)) {
       throw new SetupError("a producer's concurrency must be at least 1");
     }
-    const fromRedo = (redo: Redo) => make(redo.inputs as Inputs, redo);
-    return this.#add({ ...options, kind: "redo", node: normal(node), make: fromRedo });
+    const { retries = 0 } = options;
+    if (!Number.isInteger(retries) || retries < 0) {
+      throw new SetupError("a producer's retries must be a whole number, 0 or more");
+    }
+    const name = normal(node);
+    const producer = { ...options, make: (redo: Redo) => make(redo.inputs as Inputs, redo) };
+    this.#producers.delete(name);
+    this.#producers.set(name, producer);
+    this.#workers.get(name)?.use(producer);
+    return this;
   }
 
   /**
@@ -88,7 +104,7 @@ export class WorldAgent {
    * which is taken from the local `mwa up` unless a token was given.
    */
   arbiter(judge: Judge): this {
-    return this.#add({ kind: "case", judge, admin: new Connection(this.#options, "admin.json") });
+    return this.#add({ kind: "case", judge });
   }
 
   /** Calls the handler after any other has failed, which is also logged. */
@@ -114,6 +130,7 @@ export class WorldAgent {
     if (!this.#session || this.#session.isStopping) {
       this.#session = new Session(this.#remote, this.#errorHandlers);
       this.#started = 0;
+      this.#workers.clear();
     }
     const session = this.#session;
     const added = this.#handlers.slice(this.#started);
@@ -129,21 +146,35 @@ export class WorldAgent {
 
   async #startHandlers(session: Session, added: Handler[]): Promise<void> {
     const { connection, agent } = this.#remote;
-    const shape = await connection.shape(true);
     for (const handler of added) if (handler.kind === "case") await arbitrate(session, handler);
-    if (added.every(({ kind }) => kind === "case")) return;
+    const producers = [...this.#producers];
+    if (!producers.length && added.every(({ kind }) => kind === "case")) {
+      await connection.call("get_summary"); // A wrong address or token must still show.
+      return;
+    }
 
-    const bare = (nodes: string[]) => [...new Set(nodes.map((node) => shape.bare(normal(node))))];
     const lists = this.#handlers.flatMap((h) => (h.kind === "world_update" ? [h.nodes] : []));
-    const named = bare([...(this.#options.watches ?? []), ...lists.flat()]);
-    const watches = lists.length && !named.length ? shape.names : named;
-    const produces = bare(this.#handlers.flatMap((h) => (h.kind === "redo" ? [h.node] : [])));
-    const request = { agent, watches, produces, resend: true };
-    const place = await connection.call<{ revision: number; seq: number }>("register", request);
-    const registration = { ...place, watches, shape };
+    const watches = [...new Set([...(this.#options.watches ?? []).map(normal), ...lists.flat()])];
+    const registration = await connection.call<Registration & { produces: string[] }>("register", {
+      agent,
+      watches,
+      watch_all: lists.length > 0 && !watches.length,
+      produces: producers.map(([name]) => name),
+      resend: true,
+    });
+    for (const [i, [given]] of producers.entries()) {
+      const name = registration.produces[i] as string;
+      const producer = this.#producers.get(given) as Producer;
+      const worker =
+        this.#workers.get(name) ?? new Worker(session, name, producer, registration.seq);
+      this.#workers.set(name, worker.use(producer));
+    }
     for (const handler of added) {
-      if (handler.kind === "redo") session.keepRunning(produce(session, handler, registration));
-      else if (handler.kind !== "case") session.keepRunning(listen(session, handler, registration));
+      if (handler.kind === "case") continue;
+      const nodes = handler.nodes.map(
+        (node) => registration.watches[watches.indexOf(node)] as string,
+      );
+      session.keepRunning(listen(session, { ...handler, nodes }, registration));
     }
   }
 
@@ -166,7 +197,7 @@ export class WorldAgent {
   /** Gives running handlers time to finish, then hands their work back. */
   async stop({ graceMs = 5000 } = {}): Promise<void> {
     this.#session?.stop(graceMs);
-    if (!inHandler.getStore()) await this.#session?.finished;
+    if (!isInHandler()) await this.#session?.finished;
   }
 }
 

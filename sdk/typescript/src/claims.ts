@@ -25,7 +25,7 @@ export class Lease implements Hold {
     ttlMs: number,
   ) {
     this.#remote = remote;
-    this.#renew(ttlMs).catch((error) => this.#ended.signal.aborted || this.#lost.abort(error));
+    this.#renew(ttlMs).catch((error) => this.isEnded || this.#lost.abort(error));
   }
 
   get lost(): AbortSignal {
@@ -50,8 +50,12 @@ export class Lease implements Hold {
     this.#ended.abort();
   }
 
+  get isEnded(): boolean {
+    return this.#ended.signal.aborted;
+  }
+
   async release(): Promise<void> {
-    if (this.#ended.signal.aborted) return;
+    if (this.isEnded) return;
     this.forget();
     const { connection, agent } = this.#remote;
     await connection

@@ -13,8 +13,9 @@ import {
   Unavailable,
   UnknownWorld,
 } from "./errors.js";
-import { type DeclaredNodes, Shape } from "./nodes.js";
-import { parse, plain, stringify } from "./values.js";
+import type { MapOptions } from "./options.js";
+import type { MapChange } from "./types.js";
+import { parse, settings, stringify } from "./values.js";
 
 export interface ConnectionOptions {
   /** `http`, `https`, `ws` or `wss`. By default `MWA_URL`, or the local `mwa up`. */
@@ -53,6 +54,7 @@ interface Outgoing extends Patience {
   method: string;
   path: string;
   body?: string;
+  headers?: Record<string, string>;
   waitMs?: number;
 }
 
@@ -67,17 +69,24 @@ export class Connection {
   world: string | undefined;
   readonly timeoutMs: number;
   readonly #options: ConnectionOptions;
-  readonly #tokenFile: string;
+  /** Set if this is the admin's side of that connection. */
+  readonly #main?: Connection;
   #address?: Address;
   #reached = false;
   #path?: Promise<string>;
-  #shape?: Shape;
+  #admin?: Connection;
 
-  constructor(options: ConnectionOptions, tokenFile = "connection.json") {
+  constructor(options: ConnectionOptions, main?: Connection) {
     this.#options = options;
-    this.#tokenFile = tokenFile;
+    this.#main = main;
     this.world = options.world;
     this.timeoutMs = options.timeoutMs ?? 30_000;
+  }
+
+  /** To the same world with the admin token of the local `mwa up`, unless a token was given. */
+  get admin(): Connection {
+    this.#admin ??= new Connection(this.#options, this);
+    return this.#admin;
   }
 
   /** Runs one operation of the protocol. */
@@ -109,14 +118,16 @@ export class Connection {
     return pages;
   }
 
-  async shape(refresh = false): Promise<Shape> {
-    if (!this.#shape || refresh) {
-      this.#shape = new Shape((await this.call<{ map: DeclaredNodes }>("get_map")).map);
-    }
-    return this.#shape;
+  /** Through the route, since only that sees the map's text. */
+  async applyMap(map: string | URL | object, { ifMatch, preview }: MapOptions): Promise<MapChange> {
+    const body = load(map).source;
+    const path = `${await this.#open()}/map?preview=${Boolean(preview)}`;
+    const headers = { "if-match": ifMatch === undefined ? "*" : `"${Number(ifMatch)}"` };
+    return parse(await this.#request({ method: "PUT", path, body, headers }));
   }
 
   #open(): Promise<string> {
+    if (this.#main) return this.#main.#open();
     this.#path ??= this.#chooseWorld().catch((error) => {
       this.#path = undefined;
       throw error;
@@ -155,7 +166,8 @@ export class Connection {
   }
 
   #findServer(): Address {
-    return findServer({ url: this.#options.mwaUrl, token: this.#options.token }, this.#tokenFile);
+    const { mwaUrl: url, token } = this.#options;
+    return findServer({ url, token }, this.#main ? "admin.json" : "connection.json");
   }
 
   /** Sends the same bytes until they are answered, so a retried write keeps its id. */
@@ -229,6 +241,7 @@ function exchange({ url, token }: Address, outgoing: Outgoing, trace: object): P
   const [{ request }, agent] = url.startsWith("https") ? [https, secureAgent] : [http, plainAgent];
   const headers = {
     ...trace,
+    ...outgoing.headers,
     authorization: `Bearer ${token}`,
     "content-type": "application/json",
   };
@@ -252,7 +265,7 @@ function exchange({ url, token }: Address, outgoing: Outgoing, trace: object): P
 function load(map: string | URL | object): { source: string; domain?: string } {
   try {
     const isFile = typeof map === "string" || map instanceof URL;
-    const source = isFile ? readText(map) : stringify(plain(map));
+    const source = isFile ? readText(map) : stringify(settings(map));
     const domain = JSON.parse(source)?.domain;
     return { source, domain: typeof domain === "string" ? domain : undefined };
   } catch (error) {

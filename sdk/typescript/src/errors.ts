@@ -86,13 +86,22 @@ export class ClaimHeld extends MwaError {
   }
 }
 
-/** The world was still at work, or blocked, when the time ran out. */
+/** The world is stuck, or it was still at work or waiting for a person when the time ran out. */
 export class NotSettled extends MwaError {
   static override readonly code: string = "not_settled";
 
-  constructor(readonly waiting: Waiting[]) {
+  constructor(
+    readonly waiting: Waiting[],
+    /** A producer has failed or a cycle was stopped, and nothing else can move. */
+    readonly stuck = false,
+  ) {
     const causes = waiting.slice(0, 10).map(({ node, detail }) => `${node}: ${detail}`);
-    super("the world has not settled", causes);
+    super(stuck ? "the world is stuck" : "the world has not settled", causes);
+    const failed = waiting.find(({ error }) => error);
+    if (!failed) return;
+    const trace = `\nThe producer of ${failed.node} failed with ${failed.error}`;
+    this.stack = this.stack?.replace(this.message, (message) => message + trace);
+    this.message += trace;
   }
 }
 

@@ -23,13 +23,8 @@ export {
   UnknownWorld,
 } from "./errors.js";
 export { WorldInspector } from "./inspector.js";
+export type * from "./options.js";
 export { type ProducerOptions, Result } from "./producers.js";
+export type { Step } from "./runs.js";
 export type * from "./types.js";
-export type {
-  ChangeOptions,
-  ClaimOptions,
-  ContextQuery,
-  When,
-  World,
-  WriteOptions,
-} from "./world.js";
+export type { World } from "./world.js";

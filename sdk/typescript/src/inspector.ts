@@ -1,7 +1,8 @@
 /** Looks at a world without taking part in it. */
 
 import { Connection, type ConnectionOptions } from "./connection.js";
-import { valuesOf, view } from "./remote.js";
+import type { ConflictQuery } from "./options.js";
+import { conflicts, valuesOf, view } from "./remote.js";
 import type { CausalStep, Conflict, Json } from "./types.js";
 
 /** Finds the server and the world as `WorldAgent` does. A read-only token is enough. */
@@ -18,9 +19,8 @@ export class WorldInspector {
   }
 
   /** Every conflict, with its rivals and its verdict. */
-  async getConflictLog(only: Partial<Pick<Conflict, "node" | "status">> = {}): Promise<Conflict[]> {
-    const pages = await this.#connection.pages<{ conflicts: Conflict[] }>("get_conflicts", only);
-    return pages.flatMap((page) => page.conflicts);
+  getConflictLog(only: ConflictQuery = {}): Promise<Conflict[]> {
+    return conflicts(this.#connection, only);
   }
 
   /** The node's fact, then the facts that it rests on, nearest first. */

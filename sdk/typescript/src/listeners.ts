@@ -1,8 +1,9 @@
 /** Hands notices to one handler, in order and one at a time. */
 
-import { covers, type Shape } from "./nodes.js";
+import { covers } from "./nodes.js";
 import { view } from "./remote.js";
-import type { Session } from "./session.js";
+import { Run } from "./runs.js";
+import { asHandler, type Session } from "./session.js";
 import type { ConflictLost, Fact, WorldUpdate } from "./types.js";
 
 export interface Listener {
@@ -15,12 +16,13 @@ export interface Listener {
 export interface Registration {
   revision: number;
   seq: number;
+  /** A whole family has its bare name. */
   watches: string[];
-  shape: Shape;
 }
 
+/** The listener's nodes must be spelt as the registration's are. */
 export async function listen(session: Session, listener: Listener, registration: Registration) {
-  const names = listener.nodes.map((node) => registration.shape.bare(node));
+  const names = listener.nodes;
   if (listener.kind === "world_update") {
     const watched = names.length ? names : registration.watches;
     for (const update of await standing(session, watched, registration)) {
@@ -46,26 +48,21 @@ function deliver(session: Session, listener: Listener, notice: WorldUpdate | Con
     notice.type === "world_update"
       ? [notice.node, notice.fact_revision]
       : [notice.winner_node, notice.winner_revision];
-  const handle = () => session.remote.reads.step([read], () => listener.handle(notice));
-  return session.run(session.attempt(notice, handle));
+  const handle = async () =>
+    session.remote.reads.during(new Run([read]), () => listener.handle(notice));
+  return session.run(asHandler(handle).catch((error) => session.report(error, notice)));
 }
 
 /** The facts that stood when the agent registered, oldest first. Notices take it from there. */
 async function standing(
   { remote: { connection }, patience }: Session,
   names: string[],
-  { shape, revision: at }: Registration,
+  { revision: at }: Registration,
 ): Promise<WorldUpdate[]> {
   const facts = new Map<string, Fact>();
-  for (const name of names) {
-    if (shape.isFamily(name)) {
-      const members = await view(connection, { family: name, at }, patience);
-      for (const [node, fact] of Object.entries(members.facts)) facts.set(node, fact);
-    } else {
-      const query = { node: name, at };
-      const { fact } = await connection.call<{ fact: Fact | null }>("get_fact", query, patience);
-      if (fact) facts.set(name, fact);
-    }
+  for (const select of names) {
+    const selected = await view(connection, { select, at }, patience);
+    for (const [node, fact] of Object.entries(selected.facts)) facts.set(node, fact);
   }
   return [...facts]
     .sort(([, one], [, other]) => one.revision - other.revision)

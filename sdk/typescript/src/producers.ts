@@ -1,15 +1,12 @@
-/** Takes ready nodes from the server, runs their producer, and answers. */
+/** One run of a producer: from the server's `redo` to the answer. */
 
-import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
-import { CLAIM_TTL_MS, Lease } from "./claims.js";
-import { InvalidRequest, messageOf, Unavailable } from "./errors.js";
-import type { Registration } from "./listeners.js";
-import { covers, type Shape, split } from "./nodes.js";
-import { valuesOf, view } from "./remote.js";
-import type { Session } from "./session.js";
+import { Change } from "./changes.js";
+import { InvalidRequest } from "./errors.js";
+import { split } from "./nodes.js";
+import { type Remote, view } from "./remote.js";
+import type { Production, Run } from "./runs.js";
+import { asHandler } from "./session.js";
 import type { Claim, Redo } from "./types.js";
-import { World } from "./world.js";
 
 /** A producer's value, with a confidence and a reason. */
 export class Result {
@@ -23,132 +20,72 @@ export interface ProducerOptions {
   confidence?: number;
   /** How many members of a family are produced at once. By default 8. */
   concurrency?: number;
-  /** The claim's lifetime, renewed every third of it. Synchronous work must take less. */
+  /** The claim's lifetime, renewed every third of it. By default 30,000. */
   ttlMs?: number;
+  /**
+   * How often any error is retried; by default never. A 429, a 5xx, a timeout or a lost connection
+   * is retried anyway, unless this is 0.
+   */
+  retries?: number;
 }
 
 export interface Producer extends ProducerOptions {
-  kind: "redo";
-  node: string;
   make(redo: Redo): unknown;
 }
 
-interface Work {
+export interface Work {
   claim: Claim;
   revision: number;
   redo: Redo;
 }
 
-export async function produce(session: Session, producer: Producer, { shape, seq }: Registration) {
-  const { concurrency = 8, ttlMs = CLAIM_TTL_MS } = producer;
-  const name = shape.bare(producer.node);
-  let running = 0;
-  let wanted = true;
-  let wake = () => {};
-
-  async function takeWork(): Promise<void> {
-    while (!session.isStopping) {
-      if (!wanted || running >= concurrency) {
-        await new Promise<void>((resolve) => {
-          wake = resolve;
-        });
-        continue;
-      }
-      wanted = false;
-      const work = await session.run(nextWork(session, name, ttlMs));
-      if (!work) continue;
-      wanted = true;
-      running += 1;
-      const job = answer(
-        session,
-        producer,
-        shape,
-        work,
-        new Lease(session.remote, work.claim, ttlMs),
-      );
-      session.run(job).finally(() => {
-        running -= 1;
-        wake();
-      });
-    }
-  }
-
-  session.keepRunning(takeWork());
-  for (let after = seq; ; ) {
-    const notices = await session.notices(after);
-    after = notices.at(-1)?.seq ?? after;
-    // A quiet spell is a reason to look too: a replica may have handed work back.
-    wanted ||= !notices.length || notices.some((n) => n.type === "redo" && covers(name, n.node));
-    wake();
-  }
-}
-
-/** Not aborted by `stop`: a claim that was granted unseen would run out, and count as a failure. */
-async function nextWork(session: Session, name: string, ttlMs: number): Promise<Work | null> {
-  const { connection, agent } = session.remote;
-  const request = { agent, nodes: [name], ttl_ms: ttlMs, id: randomUUID() };
-  while (!session.isStopping) {
+/** Calls the function and sends its answer. It throws whatever kept the answer from being sent. */
+export async function produce(remote: Remote, producer: Producer, work: Work, run: Run) {
+  const production = run.production as Production;
+  const { node, token } = production;
+  const redo = await completed(remote, work);
+  await remote.reads.during(run, async () => {
+    let returned: unknown;
     try {
-      const { work } = await connection.call<{ work: Work | null }>("next_work", request, {
-        retryMs: 0,
-      });
-      if (!work || !session.isStopping) return work;
-      await new Lease(session.remote, work.claim, ttlMs).release();
-    } catch (error) {
-      if (!(error instanceof Unavailable)) throw error;
-      await sleep(Math.max(500, error.retryAfterMs));
+      returned = await asHandler(() => producer.make(redo));
+    } finally {
+      await production.end();
     }
-  }
-  return null;
+    if (production.isRetracted) return;
+    if (returned === undefined && !production.written) {
+      throw new InvalidRequest("the producer returned nothing");
+    }
+    const { value, options } =
+      production.written ?? (returned instanceof Result ? returned : new Result(returned));
+    const { status, resolution } = await new Change(remote, { run }).write(
+      node,
+      value,
+      {
+        confidence: producer.confidence,
+        ...options,
+        id: undefined,
+        validFrom: undefined,
+        waitMs: 0,
+      },
+      { run: token, claim: token },
+    );
+    // An answer that was overtaken, or whose claim a person released, is nobody's mistake.
+    if (status === "rejected" && resolution?.rule_applied !== "claim") {
+      console.warn("mwa: the value for %s was rejected: %s", node, resolution?.reason);
+    }
+  });
 }
 
-async function answer(
-  session: Session,
-  producer: Producer,
-  shape: Shape,
-  work: Work,
-  lease: Lease,
-) {
-  const { connection, agent } = session.remote;
-  const { node } = work.redo;
-  session.leases.add(lease);
-  try {
-    const reason = await session.attempt(work.redo, () => make(session, producer, shape, work));
-    if (reason !== undefined) {
-      await connection.call("fail", { agent, node, reason, claim: work.claim.token });
-    }
-    lease.forget();
-  } catch (error) {
-    console.warn("mwa: the failure on %s was not recorded: %s", node, messageOf(error));
-  } finally {
-    await lease.release();
-    session.leases.delete(lease);
-  }
-}
-
-async function make({ remote }: Session, producer: Producer, shape: Shape, work: Work) {
-  const { redo, revision: at } = work;
-  const world = new World(remote);
-  for (const name of redo.omitted ?? []) {
-    if (shape.isFamily(name)) {
-      const members = await view(remote.connection, { family: name, at });
-      redo.inputs = { ...redo.inputs, ...valuesOf(members) };
-    } else {
-      const fact = await world.fact(name, { at });
-      if (fact) redo.inputs = { ...redo.inputs, [name]: fact.value };
+/** With the inputs that did not fit in it. A copy, since an attempt may change what it is given. */
+async function completed({ connection }: Remote, { redo, revision: at }: Work): Promise<Redo> {
+  const copy = structuredClone(redo);
+  const inputs = Object.entries(copy.inputs);
+  const missing = new Set(redo.missing);
+  for (const select of redo.omitted ?? []) {
+    const { facts } = await view(connection, { select, at });
+    for (const [node, { value, stale }] of Object.entries(facts)) {
+      if (!missing.has(node) && !(missing.size && stale)) inputs.push([node, value]);
     }
   }
-  await remote.reads.holding(redo.node, work.claim.token, () =>
-    remote.reads.step(Object.entries(redo.based_on), async (step) => {
-      const returned = await producer.make({ ...redo, key: split(redo.node)[1] });
-      if (step.written.has(redo.node)) return;
-      if (returned === undefined) throw new InvalidRequest("the producer returned nothing");
-      const result = returned instanceof Result ? returned : new Result(returned);
-      const options = { confidence: producer.confidence, ...result.options, waitMs: 0 };
-      const { status, resolution } = await world.write(redo.node, result.value, options);
-      if (status === "rejected") {
-        console.warn("mwa: the value for %s was rejected: %s", redo.node, resolution?.reason);
-      }
-    }),
-  );
+  return { ...copy, inputs: Object.fromEntries(inputs), key: split(redo.node)[1] };
 }

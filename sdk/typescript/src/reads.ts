@@ -1,120 +1,132 @@
 /**
- * Remembers what was read, so that writes can say what they are based on.
+ * Ties one agent's reads to its runs, and remembers those made outside any run.
  *
- * In a step, such as one run of a handler, everything read is an input of what is written next.
- * Outside one there is no telling which reads mattered, so only the written node and its parents
- * on the map count. A node that was not read is written blind: that replaces the agent's own
- * value, and meets anybody else's as a conflict.
+ * A read that cannot be tied to one run counts for all that are in progress: an input too many
+ * costs a redo, and one too few gives a wrong answer.
  */
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { isDeepStrictEqual } from "node:util";
-import { split } from "./nodes.js";
+import { awaitAs, awaiters } from "./awaiters.js";
+import type { CrewRun } from "./crew.js";
+import { Memory, type Read } from "./memory.js";
+import type { Run } from "./runs.js";
 import type { Json, Receipt } from "./types.js";
 
-/** Outside a step. Past this, the oldest read is forgotten. */
+/** Outside a run. Past this, the oldest read is forgotten. */
 const REMEMBERED_NODES = 100_000;
 const READS_OF_A_FLOW = 64;
 
-type Memory = Map<string, number>;
-
-export interface Step {
-  reads: Memory;
-  written: Set<string>;
-}
-
 /** What one chain of `await`s knows of one agent. */
-interface Flow {
-  step?: Step;
+export interface Flow {
+  run?: Run;
   claims?: ReadonlyMap<string, number>;
-  /** Outside a step: this flow's own latest reads, newest first. */
+  /** Outside a run: this flow's own latest reads, oldest first. */
   recent?: readonly Memory[];
 }
 
 // One for all agents, because each instance slows every promise in the process.
 const flows = new AsyncLocalStorage<ReadonlyMap<Reads, Flow>>();
+let runsBegun = 0;
 
 export class Reads {
-  readonly #latest: Memory = new Map();
+  readonly #latest = new Memory();
+  /** Each with the name that it has in stack traces. */
+  readonly #inProgress = new Map<Run, string>();
+  readonly #crewRun?: CrewRun;
+
+  constructor(crewRun?: CrewRun) {
+    this.#crewRun = crewRun;
+  }
+
+  get flow(): Flow {
+    this.#crewRun?.catchUp();
+    return this.#flow;
+  }
 
   get #flow(): Flow {
-    return flows.getStore()?.get(this) ?? {};
+    return flows.getStore()?.get(this) ?? { run: this.#crewRun };
+  }
+
+  get rememberedCount(): number {
+    return this.#latest.size;
   }
 
   #with(change: Flow): ReadonlyMap<Reads, Flow> {
     return new Map(flows.getStore()).set(this, { ...this.#flow, ...change });
   }
 
-  get current(): Step | undefined {
-    return this.#flow.step;
-  }
-
-  step<T>(reads: Iterable<readonly [string, number]>, work: (step: Step) => T): T {
-    const step = { reads: new Map(reads), written: new Set<string>() };
-    return flows.run(this.#with({ step }), work, step);
+  /** The run is in progress until `work` returns, or until the promise that it returns settles. */
+  during<T>(run: Run, work: () => T): T {
+    const name = `mwa run ${++runsBegun}`;
+    const end = () => {
+      run.isOver = true;
+      this.#inProgress.delete(run);
+    };
+    this.#inProgress.set(run, name);
+    let result: T | undefined;
+    try {
+      result = flows.run(this.#with({ run }), work);
+      return result instanceof Promise ? (awaitAs(name, result).finally(end) as T) : result;
+    } finally {
+      if (!(result instanceof Promise)) end();
+    }
   }
 
   holding<T>(node: string, token: number, work: () => T): T {
     return flows.run(this.#with({ claims: new Map(this.#flow.claims).set(node, token) }), work);
   }
 
-  claimOn(node: string): number | undefined {
-    return this.#flow.claims?.get(node);
-  }
-
   /**
    * Gives the function that records a read's result. Call it before the read's first `await`: the
    * caller's flow then keeps the read, and does not borrow a newer one from a flow beside it.
    */
-  begin(): (node: string, revision: number) => void {
-    const { step, recent = [] } = this.#flow;
-    if (step) return (node, revision) => step.reads.set(node, revision);
-    const own: Memory = new Map();
-    flows.enterWith(this.#with({ recent: [own, ...recent.slice(0, READS_OF_A_FLOW - 1)] }));
-    return (node, revision) => {
-      own.set(node, revision);
-      this.#latest.delete(node);
-      this.#latest.set(node, revision);
-      if (this.#latest.size > REMEMBERED_NODES) {
-        const [oldest = ""] = this.#latest.keys();
-        this.#latest.delete(oldest);
+  begin(): (reads: Read[]) => void {
+    const { run, recent = [] } = this.#flow;
+    const own = new Memory();
+    if (!run) flows.enterWith(this.#with({ recent: [...recent.slice(1 - READS_OF_A_FLOW), own] }));
+    return (reads) => {
+      const others = this.#othersThatMayUse(run);
+      for (const [name, revision] of reads) {
+        for (const { untied } of others) if (!untied.has(name)) untied.set(name, revision);
+        if (run) run.record(name, revision);
+        else for (const memory of [own, this.#latest]) memory.set(name, revision);
       }
+      while (this.#latest.size > REMEMBERED_NODES) this.#latest.forgetOldest();
     };
   }
 
-  /** The revisions at which these were read. Those that were not read are left out. */
-  seen(nodes: string[]): [string, number][] {
-    const memories = this.#memories();
-    return nodes.flatMap((node) => {
-      const revision = memories.find((memory) => memory.has(node))?.get(node);
-      return revision === undefined ? [] : [[node, revision]];
-    });
+  /** None if the result goes straight to the run in whose context it was read. */
+  #othersThatMayUse(reader: Run | undefined): Run[] {
+    const others = new Map(this.#inProgress);
+    const names: string[] = [];
+    for (let run = reader; run; run = run.outer) {
+      const name = others.get(run);
+      if (name) names.push(name);
+      others.delete(run);
+    }
+    if (names.length && others.size) {
+      const waiting = awaiters();
+      if (names.every((name) => waiting.has(name))) return [];
+    }
+    return [...others.keys()];
   }
 
-  isEmpty(): boolean {
-    return this.#memories().every((memory) => memory.size === 0);
+  /** What was last read outside any run, as this flow saw it: of these names, or of all. */
+  remembered({ recent = [] }: Flow, names?: string[]): Memory {
+    const memories = [this.#latest, ...recent];
+    return new Memory(memories.flatMap((memory) => [...(names ? memory.about(names) : memory)]));
   }
 
   /** An author has seen what it wrote, but not a merged value, nor a rival's. */
-  wrote({ node, status, fact }: Receipt, value: Json | undefined): void {
-    this.current?.written.add(node);
-    if (["applied", "agreed"].includes(status) && isDeepStrictEqual(fact?.value, value)) {
-      const own = this.#memories().find((memory) => memory.has(node));
-      own?.set(node, fact?.revision ?? 0);
-      if (own && !this.current) this.#latest.set(node, fact?.revision ?? 0);
+  wrote({ run, recent = [] }: Flow, { node, status, fact }: Receipt, value?: Json): void {
+    if (!["applied", "agreed"].includes(status) || !isDeepStrictEqual(fact?.value, value)) return;
+    const revision = fact?.revision ?? 0;
+    if (run) {
+      run.wrote(node, revision);
+    } else {
+      recent.findLast((memory) => memory.move(node, revision));
+      this.#latest.move(node, revision);
     }
   }
-
-  #memories(): readonly Memory[] {
-    const { step, recent = [] } = this.#flow;
-    return step ? [step.reads] : [...recent, this.#latest];
-  }
-}
-
-/** A family that was read stands for its members, but is no input of one of its own. */
-export function inputsInStep({ reads }: Step, node: string): string[] {
-  return [...reads.keys()].filter((name) => {
-    const [base, key] = split(name);
-    return name !== split(node)[0] && (key === undefined || !reads.has(base));
-  });
 }

@@ -3,21 +3,23 @@
 import { randomUUID } from "node:crypto";
 import pLimit from "p-limit";
 import type { Connection, Fields, Patience } from "./connection.js";
-import { normal } from "./nodes.js";
-import { inputsInStep, Reads } from "./reads.js";
-import type { Json, WorldView } from "./types.js";
-import { plain } from "./values.js";
+import { CrewRun } from "./crew.js";
+import type { ConflictQuery, When } from "./options.js";
+import { Reads } from "./reads.js";
+import type { Conflict, Fact, Json, WorldView } from "./types.js";
 
 const REQUESTS_AT_ONCE = 128;
 
 export class Remote {
-  readonly reads = new Reads();
+  readonly reads: Reads;
   readonly #inTurn = pLimit(REQUESTS_AT_ONCE);
 
   constructor(
     readonly connection: Connection,
     readonly agent: string,
-  ) {}
+  ) {
+    this.reads = new Reads(CrewRun.inherited(agent, connection.world));
+  }
 
   /** Renewals and long polls go round this queue, so a burst of writes cannot delay them. */
   call<T>(op: string, fields: Fields): Promise<T> {
@@ -25,36 +27,31 @@ export class Remote {
   }
 
   change<T>(op: string, id: string | undefined, fields: Fields): Promise<T> {
-    return this.call(op, {
-      ...(plain(fields) as Fields),
-      agent: this.agent,
-      id: id ?? randomUUID(),
-    });
+    return this.call(op, { ...fields, agent: this.agent, id: id ?? randomUUID() });
   }
 
-  /** The fields by which a change to `node` says what its author saw and holds. */
-  async grounds(name: string, inputs?: string[]): Promise<Fields> {
-    const { reads } = this;
-    const node = normal(name);
-    const own = reads.seen([node]);
-    const names =
-      inputs?.map(normal) ??
-      (reads.current && inputsInStep(reads.current, node)) ??
-      (reads.isEmpty() ? [] : (await this.connection.shape()).parents(node));
-    const based_on = Object.fromEntries([...reads.seen(names), ...own]);
-    return { node, based_on, claim: reads.claimOn(node) };
+  /** It does not count as a read. */
+  async fact<T>(node: string, { at, validAt }: When = {}): Promise<Fact<T> | null> {
+    const query = { node, at, valid_at: validAt };
+    return (await this.call<{ fact: Fact<T> | null }>("get_fact", query)).fact;
   }
 }
 
+/** All pages, which the cursor holds to one revision. */
 export async function view(
   connection: Connection,
   query: Fields,
   patience?: Patience,
 ): Promise<WorldView> {
   const pages = await connection.pages<WorldView>("get_world", query, patience);
-  const { revision, settled, waiting } = pages[0];
+  const { revision, settled, stuck = false, waiting } = pages[0];
   const facts = Object.fromEntries(pages.flatMap((page) => Object.entries(page.facts)));
-  return { revision, settled, waiting, facts };
+  return { revision, settled, stuck, waiting, facts };
+}
+
+export async function conflicts(connection: Connection, only: ConflictQuery): Promise<Conflict[]> {
+  const pages = await connection.pages<{ conflicts: Conflict[] }>("get_conflicts", only);
+  return pages.flatMap((page) => page.conflicts);
 }
 
 export function valuesOf({ facts }: WorldView): Record<string, Json> {

@@ -12,9 +12,16 @@ import type { Case, ConflictLost, Notice, Redo, WorldUpdate } from "./types.js";
 export type Occasion = WorldUpdate | ConflictLost | Redo | Case;
 export type ErrorHandler = (error: unknown, occasion: Occasion) => unknown;
 
-const REASON_CHARACTERS = 2000;
+const handling = new AsyncLocalStorage<true>();
 
-export const inHandler = new AsyncLocalStorage<true>();
+/** Runs the user's code. From inside it, `stop` must not wait for the handlers to end. */
+export function asHandler<T>(work: () => T): T {
+  return handling.run(true, work);
+}
+
+export function isInHandler(): boolean {
+  return handling.getStore() ?? false;
+}
 
 export class Session {
   /** The claims to hand back if their work is cut short. */
@@ -67,26 +74,17 @@ export class Session {
     }
   }
 
-  /** Runs the user's code. If that fails, reports it and gives a reason that the server accepts. */
-  attempt(occasion: Occasion, work: () => unknown): Promise<string | undefined> {
+  /** Tells the console and the error handlers that the user's code has failed. */
+  async report(error: unknown, occasion: Occasion): Promise<void> {
     const { agent } = this.remote;
-    return inHandler.run(true, async () => {
+    console.error("mwa: agent %s failed on %s:", agent, occasion.node, error);
+    for (const handler of this.errorHandlers) {
       try {
-        await work();
-        return undefined;
-      } catch (error) {
-        console.error("mwa: agent %s failed on %s:", agent, occasion.node, error);
-        for (const handler of this.errorHandlers) {
-          try {
-            await handler(error, occasion);
-          } catch (second) {
-            console.error("mwa: the error handler of agent %s failed:", agent, second);
-          }
-        }
-        // Going through bytes mends a character that the cut has halved.
-        return Buffer.from(String(error).slice(0, REASON_CHARACTERS)).toString();
+        await asHandler(() => handler(error, occasion));
+      } catch (second) {
+        console.error("mwa: the error handler of agent %s failed:", agent, second);
       }
-    });
+    }
   }
 
   /**

@@ -5,6 +5,9 @@ export type Json = null | boolean | number | bigint | string | Json[] | { [key: 
 
 export type Status = "applied" | "agreed" | "rejected" | "contested" | "escalated_to_human";
 
+/** Each node with the revision of the fact that was read, or 0 if it was unset. */
+export type BasedOn = Record<string, number>;
+
 export interface Fact<T = Json> {
   value: T;
   revision: number;
@@ -12,7 +15,13 @@ export interface Fact<T = Json> {
   confidence: number;
   reason: string | null;
   supporters: string[];
-  inputs: Record<string, number>;
+  inputs: BasedOn;
+  /** The inputs that its author did not read: parents, taken as they were at the write. */
+  assumed?: string[];
+  /** The failed members without which a `partial` node was made. */
+  missing?: string[];
+  /** The nodes whose runs wrote it beside their own. */
+  belongs_to?: string[];
   stale: boolean;
   stale_path?: string[];
   contested: boolean;
@@ -59,6 +68,8 @@ export interface Episode {
   agent: string;
   action: "write" | "retraction";
   value: Json;
+  /** On a `merge` node: the items that it took out. `value` then has those that it put in. */
+  removed?: Json[];
   status: Status;
   confidence: number;
   reason: string | null;
@@ -71,11 +82,18 @@ export interface Waiting {
   cause: string;
   detail: string;
   agents: string[];
+  /** Absent where a person is to write or confirm the node, and not to rule on it. */
+  conflict?: number;
+  cycle?: string[];
+  /** All that the producer said of its failure, such as a stack. */
+  error?: string;
 }
 
 export interface WorldView {
   revision: number;
   settled: boolean;
+  /** A producer has failed or a cycle was stopped, and nothing else can move. */
+  stuck: boolean;
   waiting: Waiting[];
   facts: Record<string, Fact>;
 }
@@ -99,10 +117,13 @@ export interface Redo {
   node: string;
   /** Which member of a family it is: `a.ts` for `review[a.ts]`. */
   key?: string;
+  /** The value of each parent that is set, family members one by one. */
   inputs: Record<string, Json>;
   changed: { node: string; retracted: boolean; agent: string | null; reason: string | null }[];
-  based_on: Record<string, number>;
+  based_on: BasedOn;
   omitted?: string[];
+  /** For a `partial` node: the members that have failed, and are no part of `inputs`. */
+  missing?: string[];
 }
 
 export interface ConflictLost {
@@ -175,6 +196,40 @@ export interface CausalStep {
   verdict: Resolution | null;
 }
 
+export interface Why {
+  node: string;
+  /** The node's fact, then the facts that it rests on, nearest first. Empty if it is unset. */
+  steps: CausalStep[];
+  truncated?: boolean;
+}
+
+/** What a change to a node would touch. */
+export interface Impact {
+  node: string;
+  /** Facts that would go stale, in the batches in which they would be redone. */
+  stale: string[][];
+  downstream: string[];
+  watchers: string[];
+  producers: string[];
+}
+
+export interface MapView {
+  map: { nodes: Record<string, Json> } & Record<string, Json>;
+  /** The revision that set this map. */
+  revision: number;
+}
+
+export interface MapChange {
+  applied: boolean;
+  revision: number;
+  difference: string[];
+  stale: string[];
+  /** Facts whose node is removed. */
+  closed: string[];
+  /** Standing facts that the new map forbids. Any of these refuses the change. */
+  violations: string[];
+}
+
 /** What bears on a node or a question. */
 export interface Context {
   revision: number;
@@ -187,6 +242,6 @@ export interface Context {
   }[];
   constraints: string[];
   conflicts: Json[];
-  based_on: Record<string, number>;
+  based_on: BasedOn;
   truncated?: boolean;
 }

@@ -1,13 +1,15 @@
-/** Reads and writes JSON exactly, and refuses values that `JSON.stringify` would quietly change. */
+/** Reads and writes JSON exactly, and refuses values that would not come back as they were written. */
 
 import { randomUUID } from "node:crypto";
-import { InvalidRequest, messageOf } from "./errors.js";
+import { InvalidRequest } from "./errors.js";
 import type { Json } from "./types.js";
 
 /** Node 20 gives no access to a number's text, so one passes through `JSON` as a marked string. */
 const MARK = randomUUID();
 const MARKED = new RegExp(`"${MARK}([^"]*)"`, "g");
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+/** Well past the server's limit, and well short of the stack's. */
+const DEEPEST = 200;
 
 /** Gives a `bigint` for an integer that a `number` would round. */
 export function parse<T>(text: string): T {
@@ -21,35 +23,80 @@ export function parse<T>(text: string): T {
 }
 
 /** A `number` past 2^53 gets an exponent, so that it is not taken for an exact integer. */
-export function stringify(data: unknown, other?: typeof check): string {
-  const text = JSON.stringify(data, function (key, value) {
+export function stringify(data: unknown): string {
+  const text = JSON.stringify(data, (_, value) => {
     if (typeof value === "bigint") return MARK + value;
+    if (Object.is(value, -0)) return `${MARK}-0.0`;
     const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-    if (isRounded) return MARK + value.toExponential();
-    return other ? other.call(this, key, value) : value;
+    return isRounded ? MARK + value.toExponential() : value;
   });
   return text.replace(MARKED, "$1");
 }
 
-/** A copy made of JSON's own types. Fields that are `undefined` are left out. */
+/** A copy of a value, which must be made of JSON's own types. */
 export function plain(value: unknown): Json {
-  try {
-    return parse<[Json]>(stringify([value], check))[0];
-  } catch (error) {
-    throw new InvalidRequest(`the value cannot be written as JSON: ${messageOf(error)}`);
+  return copy(value, [], true);
+}
+
+/** A copy of options or a map. Here a `Date` is a time, and `undefined` leaves a field out. */
+export function settings(fields: object): Record<string, Json> {
+  return copy(fields, [], false) as Record<string, Json>;
+}
+
+type Path = (string | number)[];
+
+function copy(value: unknown, path: Path, isExact: boolean): Json {
+  if (!isExact && value instanceof Date && !Number.isNaN(value.getTime())) return value.toJSON();
+  const fault = faultOf(value, path.length);
+  if (fault) {
+    const steps = path.slice(0, 10).map((key) => `[${JSON.stringify(key)}]`);
+    const where = isExact ? `value${steps.join("")}` : path.join(".");
+    throw new InvalidRequest(`${where} would not come back as it was written: it is ${fault}`);
+  }
+  if (typeof value !== "object" || value === null) return value as Json;
+  const inner = (key: string | number, item: unknown) => {
+    path.push(key);
+    const copied = copy(item, path, isExact);
+    path.pop();
+    return copied;
+  };
+  if (Array.isArray(value)) return Array.from(value, (item, i) => inner(i, item));
+  const fields = Object.entries(value).filter(([, item]) => isExact || item !== undefined);
+  return Object.fromEntries(fields.map(([key, item]) => [key, inner(key, item)]));
+}
+
+/** What keeps the value itself from being JSON, and the remedy. */
+function faultOf(value: unknown, depth: number): string | undefined {
+  switch (typeof value) {
+    case "string":
+    case "boolean":
+      return undefined;
+    case "number":
+      return Number.isFinite(value) ? undefined : `${value}; use null or a string`;
+    case "bigint":
+      return Number.isSafeInteger(Number(value)) ? "a bigint below 2^53; use a number" : undefined;
+    case "undefined":
+      return "undefined; use null, or leave it out";
+    case "object":
+      if (depth > DEEPEST) return "nested too deeply, or holds itself";
+      return value === null ? undefined : faultOfObject(value);
+    default:
+      return `a ${typeof value}`;
   }
 }
 
-function check(this: Record<string, unknown>, key: string, value: unknown): unknown {
-  const original = this[key];
-  const number = original instanceof Date ? original.getTime() : value;
-  if (typeof number === "number" && !Number.isFinite(number)) {
-    throw new TypeError(`it holds ${original}`);
+function faultOfObject(value: object): string | undefined {
+  // By name, because a test runner's sandbox has an `Object` and an `Array` of its own.
+  const prototype = Object.getPrototypeOf(value);
+  const kind = prototype && Object.hasOwn(prototype, "constructor") && prototype.constructor.name;
+  if (kind === "Date") return "a Date; use its toISOString()";
+  if (prototype && kind !== (Array.isArray(value) ? "Array" : "Object")) {
+    return `an instance of ${kind || "a class"}; use a plain object or an array`;
   }
-  const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
-  const isLeftOut = value === undefined && !Array.isArray(this);
-  if (!isLeftOut && !["Null", "Boolean", "Number", "String", "Array", "Object"].includes(kind)) {
-    throw new TypeError(`it holds ${value === undefined ? "undefined" : `a ${kind}`}`);
+  const isShown = (key: symbol) => Object.prototype.propertyIsEnumerable.call(value, key);
+  if (Object.getOwnPropertySymbols(value).some(isShown)) return "an object with a symbol as a key";
+  if (Array.isArray(value) && Object.keys(value).length !== value.length) {
+    return "an array with holes or named fields";
   }
-  return value;
+  return undefined;
 }

@@ -2,57 +2,43 @@
 
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Change } from "./changes.js";
 import { CLAIM_TTL_MS, type Hold, Lease } from "./claims.js";
 import { LONG_POLL_MS } from "./connection.js";
 import { ClaimHeld, NotSettled } from "./errors.js";
+import type { Read } from "./memory.js";
 import { normal, split } from "./nodes.js";
-import { type Remote, valuesOf, view } from "./remote.js";
 import type {
+  ChangeOptions,
+  ClaimOptions,
+  ConflictQuery,
+  ContextQuery,
+  MapOptions,
+  RetractOptions,
+  TransactOptions,
+  When,
+  WriteOptions,
+} from "./options.js";
+import { conflicts, type Remote, valuesOf, view } from "./remote.js";
+import { Run, readsOf, type Step } from "./runs.js";
+import type {
+  BasedOn,
   Claim,
+  Conflict,
   Context,
   Episode,
   Fact,
+  Impact,
   Json,
+  MapChange,
+  MapView,
   Receipt,
+  Rival,
   TransactionReceipt,
+  Why,
   WorldView,
 } from "./types.js";
 import { parse, plain } from "./values.js";
-
-/** A look at the past, which does not count as a read. */
-export interface When {
-  /** What was known at this revision. */
-  at?: number;
-  /** What was true at this time. */
-  validAt?: Date | string;
-}
-
-export interface ChangeOptions {
-  confidence?: number;
-  reason?: string;
-  /** The reads that the value rests on, where that is not all of them. */
-  inputs?: string[];
-  /** For a day, this agent's change with this id happens once. By default a new one. */
-  id?: string;
-}
-
-export interface WriteOptions extends ChangeOptions {
-  validFrom?: Date | string;
-  /** How long to wait for a verdict if the write is contested. By default 5,000. */
-  waitMs?: number;
-}
-
-export interface ClaimOptions {
-  ttlMs?: number;
-  /** How long to go on asking while somebody else has the claim. By default not at all. */
-  waitMs?: number;
-}
-
-export interface ContextQuery {
-  node?: string;
-  question?: string;
-  budgetBytes?: number;
-}
 
 const ASK_AGAIN_MS = 100;
 
@@ -74,11 +60,12 @@ export class World {
   }
 
   /** The value with its author and state. */
-  async fact<T = Json>(node: string, { at, validAt }: When = {}): Promise<Fact<T> | null> {
+  async fact<T = Json>(node: string, when: When = {}): Promise<Fact<T> | null> {
+    if (when.at !== undefined || when.validAt !== undefined)
+      return this.#remote.fact<T>(node, when);
     const record = this.#remote.reads.begin();
-    const query = { node, at, valid_at: validAt };
-    const { fact } = await this.#remote.call<{ fact: Fact<T> | null }>("get_fact", query);
-    if (at === undefined && validAt === undefined) record(normal(node), fact?.revision ?? 0);
+    const fact = await this.#remote.fact<T>(node);
+    record([[normal(node), fact?.revision ?? 0]]);
     return fact;
   }
 
@@ -87,52 +74,25 @@ export class World {
     const record = this.#remote.reads.begin();
     const [family] = split(normal(name));
     const members = await view(this.#remote.connection, { family });
-    record(family, members.revision);
-    for (const [node, fact] of Object.entries(members.facts)) record(node, fact.revision);
+    record([[family, members.revision]]);
     return valuesOf(members) as Record<string, T>;
   }
 
-  async write(node: string, given: unknown, options: WriteOptions = {}): Promise<Receipt> {
-    const { confidence, reason, validFrom: valid_from, waitMs: wait_ms = 5000 } = options;
-    const value = plain(given);
-    const grounds = await this.#remote.grounds(node, options.inputs);
-    const fields = { ...grounds, value, confidence, reason, valid_from, wait_ms };
-    const receipt = await this.#remote.change<Receipt>("write", options.id, fields);
-    this.#remote.reads.wrote(receipt, value);
-    return receipt;
+  async write(node: string, value: unknown, options: WriteOptions = {}): Promise<Receipt> {
+    return await new Change(this.#remote).write(node, value, options);
   }
 
   /** Unsets a node. */
-  async retract(node: string, reason: string, { id }: { id?: string } = {}): Promise<Receipt> {
-    const fields = { ...(await this.#remote.grounds(node)), reason };
-    const receipt = await this.#remote.change<Receipt>("retract", id, fields);
-    this.#remote.reads.wrote(receipt, undefined);
-    return receipt;
+  async retract(node: string, reason: string, options: RetractOptions = {}): Promise<Receipt> {
+    return await new Change(this.#remote).retract(node, reason, options);
   }
 
-  /** Applies all the writes (node to value) and retractions (node to reason), or none. */
+  /** Applies all the writes (node to value) and retractions, or none. */
   async transact(
     writes: Record<string, unknown>,
-    options: ChangeOptions & { retractions?: Record<string, string> } = {},
+    options: TransactOptions = {},
   ): Promise<TransactionReceipt> {
-    const { confidence, reason, inputs, retractions = {} } = options;
-    const values = Object.values(writes).map(plain);
-    const step = async (node: string, fields: object) => ({
-      ...(await this.#remote.grounds(node, inputs)),
-      ...fields,
-    });
-    const outcome = await this.#remote.change<TransactionReceipt>("transact", options.id, {
-      writes: await Promise.all(
-        Object.keys(writes).map((node, i) => step(node, { value: values[i], confidence, reason })),
-      ),
-      retractions: await Promise.all(
-        Object.entries(retractions).map(([node, why]) => step(node, { reason: why })),
-      ),
-    });
-    for (const [i, receipt] of outcome.receipts.entries()) {
-      this.#remote.reads.wrote(receipt, values[i]);
-    }
-    return outcome;
+    return await new Change(this.#remote).transact(writes, options);
   }
 
   /**
@@ -142,18 +102,22 @@ export class World {
   async update<T = Json>(
     node: string,
     change: (value: T | null) => T | Promise<T>,
+    options: Pick<ChangeOptions, "confidence" | "reason" | "inputs"> = {},
   ): Promise<Receipt> {
-    const deadline = performance.now() + this.#remote.connection.timeoutMs;
+    const { reads, connection } = this.#remote;
+    const { flow } = reads;
+    const deadline = performance.now() + connection.timeoutMs;
     for (let pauseMs = 2; ; pauseMs = Math.min(pauseMs * 2, 250)) {
-      const { read, value, receipt } = await this.step(async () => {
-        const read = await this.fact<T>(node);
-        const value = plain(await change(read?.value ?? null));
-        // A transaction is refused where a write would open a conflict.
-        const { receipts } = await this.transact({ [node]: value });
-        return { read, value, receipt: receipts[0] as Receipt };
-      });
+      // No input of the caller's run: runs that each add to a counter would wake each other for ever.
+      const read = await this.#remote.fact<T>(node);
+      const run = new Run([], flow.run);
+      const value = plain(await reads.during(run, () => change(read?.value ?? null)));
+      run.latest.set(normal(node), read?.revision ?? 0);
+      // A transaction is refused where a write would open a conflict.
+      const attempt = new Change(this.#remote, { ...flow, run });
+      const receipt = (await attempt.transact({ [node]: value }, options)).receipts[0] as Receipt;
       if (receipt.status === "applied" || receipt.fact?.revision === read?.revision) {
-        this.#remote.reads.wrote(receipt, value);
+        reads.wrote(flow, receipt, value);
         return receipt;
       }
       if (performance.now() >= deadline) return { ...receipt, status: "rejected", changed: [node] };
@@ -161,10 +125,14 @@ export class World {
     }
   }
 
-  /** Treats `work` like a handler: all that it reads is an input of what it writes. */
-  step<T>(work: () => T): T {
+  /**
+   * Makes `work` a run: all that it reads is an input of what it writes. With `saved`, it goes on
+   * from the reads that an earlier step saved.
+   */
+  step<T>(work: (step: Step) => T, saved: BasedOn = {}): T {
     const { reads } = this.#remote;
-    return reads.step(reads.current?.reads ?? [], () => work());
+    const run = new Run(readsOf(saved), reads.flow.run);
+    return reads.during(run, () => work({ save: () => run.save() }));
   }
 
   /** Holds a node or a skill while `work` runs. Throws `ClaimHeld` if somebody else has it. */
@@ -193,20 +161,28 @@ export class World {
     }
   }
 
-  /** Asks again for a node whose producer failed. False if there was nothing to ask for. */
-  async retry(node: string): Promise<boolean> {
-    const request = { agent: this.#remote.agent, node };
+  /**
+   * Asks again for a node, or a family's members, whose producer failed or has not answered. With
+   * no node it asks for all that have failed. False if there was nothing to ask for.
+   */
+  async retry(node?: string, { failed = node === undefined } = {}): Promise<boolean> {
+    const request = { agent: this.#remote.agent, node, failed };
     return (await this.#remote.call<{ changed: boolean }>("resume", request)).changed;
   }
 
-  /** Waits until nothing is left to do, or throws `NotSettled` with what is waiting. */
+  /**
+   * Waits until nothing is left to do. Throws `NotSettled`, with what is waiting, as soon as the
+   * world is stuck or else when the time is up.
+   */
   async settled({ timeoutMs = 60_000 } = {}): Promise<WorldView> {
     const deadline = performance.now() + timeoutMs;
     for (;;) {
       const wait_ms = Math.round(Math.min(Math.max(deadline - performance.now(), 0), LONG_POLL_MS));
-      const state = await view(this.#remote.connection, { wait_ms });
+      const state = await view(this.#remote.connection, { wait_ms, or_stuck: true });
       if (state.settled) return state;
-      if (performance.now() >= deadline) throw new NotSettled(state.waiting);
+      if (state.stuck || performance.now() >= deadline) {
+        throw new NotSettled(state.waiting, state.stuck);
+      }
     }
   }
 
@@ -222,15 +198,54 @@ export class World {
     return pages.flatMap((page) => page.episodes);
   }
 
+  /** The node's fact and the facts that it rests on. It does not count as a read. */
+  why(node: string, { at, limit }: { at?: number; limit?: number } = {}): Promise<Why> {
+    return this.#remote.call("get_why", { node, at, limit });
+  }
+
+  /** What a change to the node would make stale, and who would hear of it. */
+  impact(node: string): Promise<Impact> {
+    return this.#remote.call("get_impact", { node });
+  }
+
+  /** Conflicts with their rivals, oldest first. Those that wait for a person are `escalated`. */
+  conflicts(only: ConflictQuery = {}): Promise<Conflict[]> {
+    return conflicts(this.#remote.connection, only);
+  }
+
+  /** Rules as the person in charge, also against an earlier verdict. It needs the admin token. */
+  async resolve(
+    conflict: Conflict | number,
+    winner: Rival | number,
+    reason: string,
+  ): Promise<Conflict> {
+    return this.#remote.connection.admin.call("resolve", {
+      conflict: typeof conflict === "number" ? conflict : conflict.id,
+      winner: typeof winner === "number" ? winner : winner.revision,
+      reason,
+    });
+  }
+
+  /** The harness map in force. */
+  map(): Promise<MapView> {
+    return this.#remote.call("get_map", {});
+  }
+
+  /** Gives the live world another map, from a file or an object. It needs the admin token. */
+  applyMap(map: string | URL | object, options: MapOptions = {}): Promise<MapChange> {
+    return this.#remote.connection.admin.applyMap(map, options);
+  }
+
   /** What bears on a node or a question. The focus and what lies upstream count as read. */
   async context(query: ContextQuery): Promise<Context> {
     const record = this.#remote.reads.begin();
     const context = parse<Context>(await this.#context(query, "json"));
-    for (const { node, relation } of context.nodes) {
+    const reads = context.nodes.flatMap(({ node, relation }): Read[] => {
       const revision = context.based_on[node];
-      if (["focus", "upstream"].includes(relation) && revision !== undefined)
-        record(node, revision);
-    }
+      const counts = ["focus", "upstream"].includes(relation) && typeof revision === "number";
+      return counts ? [[node, revision]] : [];
+    });
+    record(reads);
     return context;
   }
 

@@ -1,12 +1,11 @@
 /** Handlers and producers, and how they come through faults. */
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { test } from "node:test";
 import { Result } from "../src/index.js";
-import { admin, DEADLINE_MS, eventually, meeting, team } from "./team.js";
+import { admin, DEADLINE_MS, eventually, meeting, program, team } from "./team.js";
 
 const never = () => new Promise(() => {});
 
@@ -55,15 +54,16 @@ test("inputs too large for a notice are fetched", async (context) => {
 test("SIGTERM hands work back", async (context) => {
   const { world } = team(context)("writer");
   await world.write("source", 1);
-  const script = `
-    import { WorldAgent } from "./build/src/index.js";
-    await new WorldAgent({ name: "worker", world: "${world.name}" })
+  const { child } = program(
+    context,
+    world,
+    `await agent
       .produces("left", () => new Promise(() => console.log("working")), { ttlMs: 600000 })
-      .start();`;
-  const worker = spawn(process.execPath, ["--input-type=module", "--eval", script]);
-  await once(worker.stdout, "data");
-  worker.kill();
-  assert.deepEqual(await once(worker, "exit"), [null, "SIGTERM"]);
+      .start();`,
+  );
+  await once(child.stdout, "data");
+  child.kill();
+  assert.deepEqual(await once(child, "exit"), [null, "SIGTERM"]);
   assert.deepEqual(
     (await world.snapshot()).waiting.map(({ cause }) => cause),
     ["redo"],

@@ -1,0 +1,101 @@
+/** Sends writes, retractions and transactions in the name of the flow, and the run, that made them. */
+
+import type { Fields } from "./connection.js";
+import { groundsOf } from "./grounds.js";
+import { normal } from "./nodes.js";
+import type { ChangeOptions, RetractOptions, TransactOptions, WriteOptions } from "./options.js";
+import type { Flow } from "./reads.js";
+import type { Remote } from "./remote.js";
+import type { Production } from "./runs.js";
+import type { Json, Receipt, TransactionReceipt } from "./types.js";
+import { plain, settings } from "./values.js";
+
+/** One change. It is made at the user's call, so later calls cannot alter whose it is. */
+export class Change {
+  readonly #remote: Remote;
+  readonly #flow: Flow;
+  readonly #production?: Production;
+
+  constructor(remote: Remote, flow = remote.reads.flow) {
+    this.#remote = remote;
+    this.#flow = flow;
+    const production = flow.run?.production;
+    if (production && !production.isOver && !production.isRetracted) this.#production = production;
+  }
+
+  /** `more` holds further fields of the protocol. */
+  write(name: string, given: unknown, options: WriteOptions, more?: Fields): Promise<Receipt> {
+    const [node, value] = [normal(name), plain(given)];
+    const timing = settings({ valid_from: options.validFrom, wait_ms: options.waitMs ?? 5000 });
+    return this.#tracked(async () => {
+      const { basedOn, ...reads } = await groundsOf(this.#remote, this.#flow, [node], options);
+      const step = { ...this.#writing(node, value, options), based_on: basedOn[0] };
+      const fields = { ...step, ...reads, ...timing, ...more };
+      const receipt = await this.#send<Receipt>("write", options.id, fields);
+      this.#note(receipt, value, options);
+      return receipt;
+    });
+  }
+
+  retract(name: string, reason: string, options: RetractOptions): Promise<Receipt> {
+    const node = normal(name);
+    return this.#tracked(async () => {
+      const { basedOn, read } = await groundsOf(this.#remote, this.#flow, [node], options);
+      const fields = { ...this.#target(node), reason, based_on: basedOn[0], read };
+      const receipt = await this.#send<Receipt>("retract", options.id, fields);
+      this.#note(receipt, undefined, options);
+      return receipt;
+    });
+  }
+
+  transact(given: Record<string, unknown>, options: TransactOptions): Promise<TransactionReceipt> {
+    const writes = Object.entries(given).map(([name, value]) =>
+      this.#writing(normal(name), plain(value), options),
+    );
+    const retractions = Object.entries(options.retractions ?? {}).map(([name, reason]) => ({
+      ...this.#target(normal(name)),
+      reason,
+    }));
+    const steps = [...writes, ...retractions];
+    return this.#tracked(async () => {
+      const nodes = steps.map(({ node }) => node);
+      const { basedOn, ...reads } = await groundsOf(this.#remote, this.#flow, nodes, options);
+      for (const [i, step] of steps.entries()) Object.assign(step, { based_on: basedOn[i] });
+      const fields = { writes, retractions, ...reads };
+      const outcome = await this.#send<TransactionReceipt>("transact", options.id, fields);
+      // A transaction that was rejected has answered nothing.
+      if (outcome.status === "rejected") return outcome;
+      for (const [i, each] of outcome.receipts.entries())
+        this.#note(each, writes[i]?.value, options);
+      return outcome;
+    });
+  }
+
+  #target(node: string) {
+    return { node, claim: this.#flow.claims?.get(node) };
+  }
+
+  #writing(node: string, value: Json, { confidence, reason, pin, inputs }: ChangeOptions) {
+    const isBeside = this.#production && this.#production.node !== node;
+    const independent = (isBeside && inputs?.length === 0) || undefined;
+    return { ...this.#target(node), value, ...settings({ confidence, reason, pin, independent }) };
+  }
+
+  #send<T>(op: string, id: string | undefined, fields: Fields): Promise<T> {
+    return this.#remote.change<T>(op, id, { run: this.#production?.token, ...fields });
+  }
+
+  #tracked<T>(send: () => Promise<T>): Promise<T> {
+    const sent = send();
+    this.#production?.track(sent);
+    return sent;
+  }
+
+  /** The value is undefined for a retraction. */
+  #note(receipt: Receipt, value: Json | undefined, options: ChangeOptions): void {
+    this.#remote.reads.wrote(this.#flow, receipt, value);
+    if (this.#production?.node !== receipt.node) return;
+    if (value === undefined) this.#production.isRetracted = true;
+    else this.#production.written = { value, options };
+  }
+}

@@ -1,0 +1,72 @@
+/** Works out the fields by which a change says what its author read. The server picks from them. */
+
+import { InvalidRequest } from "./errors.js";
+import type { Read } from "./memory.js";
+import { normal, split } from "./nodes.js";
+import type { ChangeOptions } from "./options.js";
+import type { Flow } from "./reads.js";
+import type { Remote } from "./remote.js";
+import { readsOf } from "./runs.js";
+import type { BasedOn } from "./types.js";
+
+/** The protocol's limit on `read`. With more, the server is asked which of them count. */
+const READS_SENT = 200;
+
+export interface Grounds {
+  /** For each of the nodes, in order. */
+  basedOn: BasedOn[];
+  read?: BasedOn;
+  untied?: BasedOn;
+}
+
+export async function groundsOf(
+  remote: Remote,
+  flow: Flow,
+  nodes: string[],
+  { inputs, basedOn }: ChangeOptions,
+): Promise<Grounds> {
+  const { run } = flow;
+  if (basedOn !== undefined) {
+    if (inputs) throw new InvalidRequest("give either inputs or basedOn, not both");
+    const given = Object.fromEntries(readsOf(basedOn));
+    return { basedOn: nodes.map(() => given) };
+  }
+  if (inputs) return { basedOn: await onlyInputs(remote, flow, nodes, inputs.map(normal)) };
+  if (run) {
+    const untied = run.untied.size ? Object.fromEntries(run.untied) : undefined;
+    return { basedOn: nodes.map((node) => run.basedOn(node)), untied };
+  }
+  const isMuch = remote.reads.rememberedCount > READS_SENT;
+  const names = isMuch ? await withParents(remote, nodes) : undefined;
+  const read = new Map(remote.reads.remembered(flow, names));
+  // Beside a member's own read, its family's listing is older or is another flow's. The server
+  // would take the newer of the two as seen, and so mistake a race for an update.
+  const [node = ""] = nodes;
+  const [family] = split(node);
+  if (nodes.length === 1 && family !== node && read.has(node)) read.delete(family);
+  return { basedOn: nodes.map(() => ({})), read: read.size ? Object.fromEntries(read) : undefined };
+}
+
+async function withParents(remote: Remote, nodes: string[]): Promise<string[]> {
+  const ask = (node: string) => remote.call<{ parents: string[] }>("get_parents", { node });
+  const answers = await Promise.all(nodes.map(ask));
+  return [...new Set([...nodes, ...answers.flatMap(({ parents }) => parents)])];
+}
+
+/** The reads of the named inputs, and each node's own. A name that was not read is left out. */
+async function onlyInputs(remote: Remote, flow: Flow, nodes: string[], inputs: string[]) {
+  const latest = flow.run?.latest ?? remote.reads.remembered(flow, [...nodes, ...inputs]);
+  const own = nodes.map((node) => latest.about([node]));
+  const seen = new Map(flow.run ? [...flow.run.untied, ...flow.run.reads] : latest);
+
+  async function readOf(node: string): Promise<Read[]> {
+    const [revision, at] = [seen.get(node), seen.get(split(node)[0])];
+    if (revision !== undefined) return [[node, revision]];
+    if (at === undefined) return [];
+    // A member that was read only as part of its family.
+    return [[node, (await remote.fact(node, { at }))?.revision ?? 0]];
+  }
+
+  const named = (await Promise.all(inputs.map(readOf))).flat();
+  return own.map((reads) => Object.fromEntries([...named, ...reads]));
+}
