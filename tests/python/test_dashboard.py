@@ -91,6 +91,75 @@ async def test_a_person_rules_from_the_inbox_but_a_reader_cannot(page, server):
     assert (conflict["leader"], conflict["resolution"]["reason"]) == (conflict["id"], "cheaper")
 
 
+async def test_it_tells_what_the_rules_did_from_what_agents_did(page, server):
+    nodes = {
+        "topic": {"affects": ["plan"]},
+        "plan": {"affects": ["approval"]},
+        "approval": {"writers": []},
+        "subq[n]": {},
+        "tags": {"strategy": "merge"},
+    }
+    world = server.create_world({"nodes": nodes})
+    base = f"/v1/worlds/{world}"
+    server.request("PUT", f"{base}/agents/planner", {"produces": ["plan"]})
+
+    def take(ttl_ms):
+        asked = {"agent": "planner", "ttl_ms": ttl_ms, "wait_ms": DEADLINE_S * 1000}
+        return server.request("POST", f"{base}/claims/next", asked)["work"]["claim"]["token"]
+
+    def plan(*questions):
+        token = take(600_000)
+        for question in questions:
+            write(server, world, "planner", f"subq[{question}]", question, run=token)
+        write(server, world, "planner", "plan", len(questions), run=token, claim=token)
+
+    write(server, world, "user", "topic", "tides")
+    take(1)
+    plan("how", "why")
+    write(server, world, "user", "topic", "moons")
+    plan("how")
+    listed = write(server, world, "ann", "tags", ["x", "y"])["revision"]
+    write(server, world, "ann", "tags", ["x", "z"], based_on={"tags": listed})
+
+    await enter(page, server, world)
+    panel = page.locator("#panel")
+    for told in (
+        "ran out, and its work is offered again",
+        "The rules retracted subq[why]",
+        'took out ["y"]',
+    ):
+        await expect(panel).to_contain_text(told)
+    (wait,) = server.request("GET", base)["waiting"]
+    assert (wait["node"], wait["cause"]) == ("approval", "person")
+    await expect(panel).to_contain_text(wait["detail"])
+
+    await panel.get_by_role("button", name="subq[how]").first.click()
+    await expect(panel).to_contain_text("Written beside plan")
+    await card(page, "plan").get_by_role("button").click()
+    await expect(panel).to_contain_text("Assumed, not read by its author: topic")
+    await card(page, "tags").get_by_role("button").click()
+    await expect(panel).to_contain_text('took out ["y"]')
+    await page.get_by_role("link", name="Agents").click()
+    await expect(page.get_by_title("plan: offered again")).to_have_count(1)
+    await expect(page.get_by_title("subq[why]: applied")).to_have_count(1)
+
+
+async def test_a_fact_names_the_members_that_it_lacks(page, server):
+    nodes = {"file[f]": {"affects": ["sum[f]"]}, "sum[f]": {"affects": ["all"]}}
+    world = server.create_world({"nodes": {**nodes, "all": {"partial": True}}})
+    agent = WorldAgent("summer", world=world, mwa_url=server.url, token=server.token)
+    agent.produces("sum")(lambda inputs: 1 / sum(inputs.values()))
+    agent.produces("all")(lambda inputs: len(inputs))
+    for number in (0, 1):
+        write(server, world, "user", f"file[{number}]", number)
+    async with agent:
+        await enter(page, server, world)
+        await expect(page.locator("#panel")).to_contain_text("could not produce sum[0]")
+        await expect(page.locator("#panel")).not_to_contain_text("Traceback")
+        await card(page, "all").get_by_role("button").click()
+        await expect(page.locator("#panel")).to_contain_text("Made without sum[0], which failed")
+
+
 async def test_markup_stays_text_in_every_field(page, server):
     family, member = f"{MARKUP}s[key]", f"{MARKUP}s[{MARKUP}]"
     nodes = {MARKUP: {"description": MARKUP, "affects": [family]}, family: {}, "crew_member[n]": {}}

@@ -1,7 +1,18 @@
 // Beside the map: a node with its why and history, or else what the world is doing.
 
 import { byId, h, show } from "./dom.js";
-import { badge, brief, clock, count, percent, section, some, stateOf, whole } from "./parts.js";
+import {
+  badge,
+  brief,
+  clock,
+  count,
+  percent,
+  section,
+  some,
+  stateOf,
+  whole,
+  written,
+} from "./parts.js";
 import { sentence } from "./story.js";
 import { baseOf } from "./world.js";
 
@@ -97,15 +108,25 @@ async function details(world, { revision }, node, link) {
     }),
   ]);
   const step = why.steps[0];
-  const episode = ({ status, agent, revision, time, action, value, reason, resolution }) => [
+  const episode = ({
+    status,
+    agent,
+    revision,
+    time,
+    action,
+    reason,
+    resolution,
+    follows,
+    ...edit
+  }) => [
     h(
       "div",
       badge(status),
       " ",
-      h("strong", agent),
+      h("strong", follows ? `The rules, for ${agent}` : agent),
       h("span.faint", ` revision ${revision} · ${clock(time)}`),
     ),
-    h("p", action === "retraction" ? "retracted it" : h("code", brief(value))),
+    h("p", action === "retraction" ? "retracted it" : written(edit)),
     [reason, resolution?.reason].map((text) => text && h("p.faint", text)),
   ];
   const older = history.next && h("p.faint", "Move the slider back for older episodes.");
@@ -140,7 +161,11 @@ function standing({ fact, verdict }) {
     fact.reason && h("p", fact.reason),
     others.length > 0 && h("p.faint", `Also backed by ${some(others)}.`),
     verdict && h("p.faint", `Verdict: ${verdict.reason}`),
-    fact.stale && h("p", `Stale through ${fact.stale_path.join(" → ")}`),
+    fact.assumed && h("p.faint", `Assumed, not read by its author: ${some(fact.assumed)}.`),
+    fact.missing && h("p", `Made without ${some(fact.missing)}, which failed.`),
+    fact.belongs_to &&
+      h("p.faint", `Written beside ${some(fact.belongs_to)}, to which it belongs.`),
+    fact.stale_path && h("p", `Stale through ${fact.stale_path.join(" → ")}`),
     fact.contested && h("p", h("a", { href: "#conflicts" }, "See its rivals")),
   );
 }
@@ -150,7 +175,7 @@ function tree({ steps, truncated }, link) {
   const unshown = new Map(
     steps.slice(1).map((step) => [`${step.fact.revision} ${step.node}`, step]),
   );
-  const branch = ({ inputs }) => {
+  const branch = ({ inputs, assumed = [] }) => {
     const read = Object.entries(inputs)
       .slice(0, LISTED)
       .map(([node, revision]) => {
@@ -176,6 +201,7 @@ function tree({ steps, truncated }, link) {
           h("code", brief(step.fact.value)),
           h("span.faint", ` by ${step.fact.agent} `),
           mark,
+          assumed.includes(node) && [" ", badge("assumed")],
           verdict,
           branch(step.fact),
         ];

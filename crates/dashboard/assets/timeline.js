@@ -24,11 +24,17 @@ function spans(events, now) {
       begun.set(claim.node, { from, agent: claim.agent, token: claim.token });
     } else if (type === "released") {
       const [node, work] = [...begun].find(([, { token }]) => token === event.token) ?? [];
-      if (work) end(work.agent, node, from, event.expired ? "failed" : "released");
+      const ending = event.again ? "offered again" : event.expired ? "failed" : "released";
+      if (work) end(work.agent, node, from, ending);
     } else if (type === "redo_failed") {
       end(event.agent, event.node, from, "failed");
     } else if (type === "written") {
-      for (const { node, outcome } of event.episodes) end(event.agent, node, from, outcome.status);
+      for (const { node, outcome, run, follows } of event.episodes) {
+        // What the rules did in an agent's name is not its work, and only an answer ends a run.
+        if (follows) continue;
+        if (!run || run.role === "answer") end(event.agent, node, from, outcome.status);
+        else done.push({ agent: event.agent, node, from, to: from, state: outcome.status });
+      }
     }
   }
   const running = [...begun].filter(([, { agent }]) => agent);
@@ -53,11 +59,13 @@ export function timeline(events) {
       `${sign} ${node}`,
     );
   };
+  // So that a run does not cover what it wrote on the way.
+  const byStart = (one, other) => one.from - other.from;
   const lanes = [...Map.groupBy(all, (span) => span.agent)].slice(0, LANES);
   return h(
     "div.box",
     lanes.map(([agent, own]) =>
-      h("div.lane", h("span", agent), h("div.track", own.slice(-200).map(bar))),
+      h("div.lane", h("span", agent), h("div.track", own.slice(-200).sort(byStart).map(bar))),
     ),
     h(
       "div.axis",
