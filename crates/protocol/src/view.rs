@@ -120,6 +120,9 @@ pub struct EpisodeView {
     /// On a `merge` node: the items that it took out. `value` then has those that it put in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removed: Option<Value>,
+    /// Nobody sent it: the rules made it in the name of `agent`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: bool,
     pub status: Status,
     pub confidence: Confidence,
     pub reason: Option<String>,
@@ -232,6 +235,7 @@ pub struct WhyStep {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Parents {
-    /// A whole family has its bare name, and then the reads of its members count too.
+    /// A whole family has its bare name, and then the reads of its members count too. For a
+    /// member, so does a listing of its family.
     pub parents: Vec<NodeName>,
 }

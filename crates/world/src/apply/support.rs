@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use mwa_map::Strategy;
 use mwa_protocol::{
     AgentName, Digest, Item, NodeName, Problem, Revision, Value,
     event::{Episode, Input, Outcome, Role},
@@ -130,7 +131,10 @@ impl Pass<'_> {
             list.supports.iter_mut().enumerate().filter(|(_, it)| it.author.owner.is_none());
         for (place, support) in plain {
             let is_answered = |basis: &Basis| for_all || own == Some(place) || was_read(basis);
-            support.inputs.retain(|basis| !(self.world.has_changed(basis) && is_answered(basis)));
+            let is_kept = |basis: &&Basis| !(self.world.has_changed(basis) && is_answered(basis));
+            if !support.inputs.iter().all(|basis| is_kept(&basis)) {
+                support.inputs = union(support.inputs.iter().filter(is_kept).chain(read));
+            }
         }
     }
 
@@ -165,7 +169,13 @@ impl Pass<'_> {
 
     /// An author backs one value on a node: takes its support from every other.
     pub(super) fn move_support(&mut self, id: SlotId, author: &Author, to: Digest) {
-        self.withdraw(id, |value, support| value != to && support.author.is(author));
+        // Whoever proposes another list still backs its items in the standing one.
+        let is_merge =
+            self.world.declaration(id).is_some_and(|node| node.strategy == Strategy::Merge);
+        let list = (is_merge && self.world.has_runs()).then(|| self.world[id].digest());
+        self.withdraw(id, |value, support| {
+            value != to && Some(value) != list && support.author.is(author)
+        });
         self.touch(id);
     }
 

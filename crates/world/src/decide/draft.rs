@@ -74,7 +74,8 @@ impl Draft<'_> {
     }
 
     pub fn changed_inputs(&self) -> Vec<NodeName> {
-        let outdated = self.inputs.iter().filter(|input| input.outdated.is_some());
+        let outdated =
+            self.inputs.iter().filter(|input| input.outdated.is_some() && !input.assumed);
         outdated.map(|input| input.node.clone()).collect()
     }
 
@@ -160,6 +161,9 @@ impl<'a, S: Store> Rules<'a, S> {
             false => self.complete_inputs(&mut draft)?,
         }
         self.edit_list(&mut draft)?;
+        if let Some((_, slot)) = draft.slot.filter(|(_, slot)| slot.value() == Some(&draft.value)) {
+            self.keep_unread_changes(&mut draft, slot);
+        }
         Ok(draft)
     }
 
@@ -207,7 +211,7 @@ impl<'a, S: Store> Rules<'a, S> {
             ..self.blank(agent, step.node, declared, step.value)
         };
         let untied = if step.independent { &BasedOn::new() } else { sender.untied };
-        self.pick_reads(&mut draft, sender.read, untied);
+        self.pick_reads(&mut draft, sender.read, untied)?;
         self.read_inputs(&mut draft)?;
         Ok(draft)
     }

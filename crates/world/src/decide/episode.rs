@@ -32,7 +32,7 @@ impl<S: Store> Rules<'_, S> {
                 draft.into_episode(Outcome::Backdated { valid_to }, None)
             }
             Course::Agree => {
-                let refreshes = self.refreshes(&mut draft);
+                let refreshes = self.refreshes(&draft);
                 draft.into_episode(Outcome::Agreed { fact: standing, refreshes }, None)
             }
             Course::Contest { unopposed } => self.contest(draft, unopposed, None),
@@ -58,12 +58,12 @@ impl<S: Store> Rules<'_, S> {
     }
 
     /// Whether the standing fact comes to rest on the inputs of a write that agrees with it.
-    fn refreshes(&self, draft: &mut Draft<'_>) -> bool {
+    fn refreshes(&self, draft: &Draft<'_>) -> bool {
         let slot = draft.slot.map(|(_, slot)| slot).filter(|_| draft.action == Action::Write);
         let Some((slot, fact)) = slot.and_then(|slot| Some((slot, slot.position()?))) else {
             return false;
         };
-        self.keep_unread_changes(draft, slot);
+
         let ends_run = draft.has_role(Role::Answer)
             && (draft.ends_begun_run() || !slot.runs.beside.is_empty());
         let is_current = draft.inputs.iter().all(|input| input.outdated.is_none());

@@ -15,23 +15,33 @@ use crate::{
 
 impl<S: Store> Rules<'_, S> {
     /// Adds to `based_on` those of the author's other reads that count.
-    pub(super) fn pick_reads(&self, draft: &mut Draft<'_>, read: &BasedOn, untied: &BasedOn) {
+    pub(super) fn pick_reads(
+        &self,
+        draft: &mut Draft<'_>,
+        read: &BasedOn,
+        untied: &BasedOn,
+    ) -> Result<(), Problem> {
         let world = self.world;
-        let mut count = |(node, revision): (&NodeName, &Revision)| {
-            draft.based_on.entry(node.clone()).or_insert(*revision);
-        };
-        if !read.is_empty() {
+        let mut picked = BasedOn::new();
+        if !(read.is_empty() && draft.based_on.is_empty()) {
             let own = [draft.node.as_str(), draft.node.split().0];
-            own.into_iter().filter_map(|name| read.get_key_value(name)).for_each(&mut count);
+            picked.extend(own.iter().filter_map(|&name| read.get_key_value(name)).map(owned));
             for parent in world.parent_names(&draft.node, draft.declared) {
-                let named =
-                    read.range::<str, _>((Bound::Included(parent.as_str()), Bound::Unbounded));
-                let named =
-                    named.take_while(|(node, _)| node.as_str().starts_with(parent.as_str()));
-                let is_known = |node: &NodeName| world.declared(node).is_some();
-                named
-                    .filter(|(node, _)| parent.covers(node) && is_known(node))
-                    .for_each(&mut count);
+                let from = (Bound::Included(parent.as_str()), Bound::Unbounded);
+                let named = read
+                    .range::<str, _>(from)
+                    .take_while(|(node, _)| node.as_str().starts_with(parent.as_str()));
+                let counts =
+                    |node: &NodeName| parent.covers(node) && world.declared(node).is_some();
+                picked.extend(named.filter(|(node, _)| counts(node)).map(owned));
+                // A listing of its family showed the parent too.
+                let (family, key) = parent.split();
+                if let Some(&at) =
+                    draft.based_on.get(family).or(read.get(family)).filter(|_| key.is_some())
+                {
+                    let listed = self.member_at(&parent, at)?;
+                    picked.entry(parent).and_modify(|it| *it = listed.max(*it)).or_insert(listed);
+                }
             }
         }
         if !untied.is_empty() {
@@ -43,8 +53,12 @@ impl<S: Store> Rules<'_, S> {
                 !node.covers(&draft.node)
                     && world.declared(node).is_some_and(|it| !below.contains(&it))
             };
-            untied.iter().filter(|(node, _)| counts(node)).for_each(count);
+            picked.extend(untied.iter().filter(|(node, _)| counts(node)).map(owned));
         }
+        for (node, revision) in picked {
+            draft.based_on.entry(node).or_insert(revision);
+        }
+        Ok(())
     }
 
     /// Turns `based_on` into `saw` and inputs. Nothing rests on itself or its own family, nor on the
@@ -55,12 +69,18 @@ impl<S: Store> Rules<'_, S> {
             if *node == draft.node {
                 draft.saw = draft.saw.max(Some(input.revision));
             } else if node.covers(&draft.node) {
-                draft.saw = draft.saw.max(Some(self.member_at(draft, revision)?));
+                draft.saw = draft.saw.max(Some(self.member_at(&draft.node, revision)?));
             } else if !is_being_made(draft, node) {
                 // A family stands for its members, but not for one that was read as it no longer is.
                 let family = node.split().1.map(|_| node.split().0);
                 let is_covered = family.is_some_and(|family| draft.based_on.contains_key(family));
-                if !is_covered || input.outdated.is_some() || draft.declaration.partial {
+                let is_parent =
+                    || self.world.parent_names(&draft.node, draft.declared).contains(node);
+                if !is_covered
+                    || input.outdated.is_some()
+                    || draft.declaration.partial
+                    || is_parent()
+                {
                     draft.inputs.push(input);
                 }
             }
@@ -68,12 +88,15 @@ impl<S: Store> Rules<'_, S> {
         Ok(())
     }
 
-    /// The fact that a listing of its family showed on the written member.
-    fn member_at(&self, draft: &Draft<'_>, at: Revision) -> Result<Revision, Problem> {
-        if draft.slot.is_none_or(|(_, slot)| slot.changed_at() <= at) {
-            return Ok(draft.standing_revision());
-        }
-        Ok(self.archive.version(&draft.node, at)?.fact.map_or(Revision::UNSET, |it| it.revision))
+    /// The fact that a listing of its family showed on a member.
+    fn member_at(&self, member: &NodeName, at: Revision) -> Result<Revision, Problem> {
+        Ok(match self.world.slot(member.as_str()) {
+            None => Revision::UNSET,
+            Some(slot) if slot.changed_at() <= at => slot.revision(),
+            Some(_) => {
+                self.archive.version(member, at)?.fact.map_or(Revision::UNSET, |it| it.revision)
+            }
+        })
     }
 
     /// One entry of `based_on`. An input has changed when its value has, not its revision.
@@ -234,6 +257,10 @@ impl<S: Store> Rules<'_, S> {
             }
         }
     }
+}
+
+fn owned((node, revision): (&NodeName, &Revision)) -> (NodeName, Revision) {
+    (node.clone(), *revision)
 }
 
 /// Whether `input` is the node of the draft's run, or that node's family.

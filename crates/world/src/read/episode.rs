@@ -85,8 +85,17 @@ impl<S: Store> Reader<'_, S> {
                 self.standpoint(revision, &episode)?;
             let bytes =
                 bytes + resolution.as_ref().map_or(0, |resolution| 200 * resolution.scoring.len());
-            let Episode { action, value, removed, confidence, reason, valid_from, inputs, .. } =
-                episode;
+            let Episode {
+                action,
+                value,
+                removed,
+                follows,
+                confidence,
+                reason,
+                valid_from,
+                inputs,
+                ..
+            } = episode;
             let inputs = based_on(&inputs);
             let view = EpisodeView {
                 revision,
@@ -95,6 +104,7 @@ impl<S: Store> Reader<'_, S> {
                 action,
                 value,
                 removed,
+                follows,
                 status,
                 confidence,
                 reason,

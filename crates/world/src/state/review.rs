@@ -76,7 +76,9 @@ impl World {
         }
         let inputs = if fact.is_list() {
             let fresh = || fact.supports.iter().filter(|support| self.are_fresh(&support.inputs));
-            let is_whole = fresh().next().is_some()
+            // A support without items stands for what the list lacks, which no other does.
+            let mut itemless = fact.supports.iter().filter(|it| backed_items([*it]).is_empty());
+            let is_whole = itemless.all(|support| self.are_fresh(&support.inputs))
                 && backed_items(fresh()).len() == backed_items(&fact.supports).len();
             is_whole.then(|| union(fresh().flat_map(|support| &support.inputs)))?
         } else if standing.is_adrift {

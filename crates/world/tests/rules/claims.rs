@@ -76,16 +76,19 @@ fn replicas_share_work_and_do_none_twice() {
 }
 
 #[test]
-fn a_release_hands_work_on_and_an_expiry_is_a_failure() {
+fn work_that_is_released_or_runs_out_is_offered_again_until_it_has_failed() {
     let mut table = Table::of("n");
     table.produces("p", &["n"]);
     table.redo("p");
     let token = next(&mut table, "p", json!({})).unwrap().claim.token;
     table.call(from::<Release>(json!({"agent": "p", "token": token})));
     table.redo("p");
-    next(&mut table, "p", json!({})).unwrap();
-    table.pass_ms(1000);
-    assert!(table.redos("p").is_empty() && table.view().waiting[0].detail.contains("ran out"));
+    for offers in [1, 1, 1, 0] {
+        next(&mut table, "p", json!({})).unwrap();
+        table.pass_ms(1000);
+        assert_eq!(table.redos("p").len(), offers);
+    }
+    assert!(table.view().waiting[0].detail.contains("ran out 4 times"));
 }
 
 #[test]

@@ -179,6 +179,18 @@ impl History {
                 stale.insert(node.clone());
             }
         }
+        // A family is stale while a member is due.
+        let due = view
+            .waiting
+            .iter()
+            .map(|wait| &wait.node)
+            .filter(|node| !view.facts.contains_key(*node));
+        let due = due.filter(|node| node.split().1.is_some()).map(|node| node.split().0);
+        let (may_have_gaps, shown): (BTreeSet<_>, _) = (due.collect(), &view.facts);
+        let has_gap = |fact: &Fact| {
+            fact.stale && fact.inputs.keys().any(|input| may_have_gaps.contains(input.as_str()))
+        };
+        stale.extend(shown.iter().filter(|(_, fact)| has_gap(fact)).map(|(node, _)| node.clone()));
         loop {
             let covers = |input: &NodeName| {
                 stale
@@ -230,10 +242,8 @@ impl History {
 
 #[test]
 fn the_promises_hold_on_random_histories() {
-    // `MWA_SEEDS=100..2000` searches further. Seeds that have found a fault always run.
-    let range = std::env::var("MWA_SEEDS").unwrap_or_else(|_| "0..14".to_owned());
-    let (first, end) = range.split_once("..").unwrap();
-    for seed in [75, 31].into_iter().chain(first.parse().unwrap()..end.parse().unwrap()) {
+    // Seeds that have found a fault always run.
+    for seed in [75, 31].into_iter().chain(seeds(0..14)) {
         println!("seed {seed}");
         let mut table = Table::new(map(seed % 2 == 1));
         table.slow_arbiter = true;

@@ -160,7 +160,11 @@ fn a_source_that_the_user_retracts_cannot_be_written_again() {
     let redo = table.redo("p");
     assert!(table.redos("q").is_empty(), "its parent is about to be produced");
     assert!(table.answer("p", &redo, "rumour").resolution.unwrap().reason.contains("made up"));
-    assert!(table.redos("p").is_empty() && table.redo("q").changed[0].retracted);
+    assert!(table.redos("p").is_empty() && table.redos("q").is_empty());
+    assert_eq!(
+        table.waiting(),
+        [("source".into(), Cause::Failed), ("summary".into(), Cause::Upstream)]
+    );
 }
 
 #[test]

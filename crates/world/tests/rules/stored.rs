@@ -54,9 +54,15 @@ impl Opened {
     }
 
     pub fn run(&mut self, operation: &Json) -> Result<Json, Problem> {
-        let answer = self.engine.execute(from(operation.clone()), self.now);
+        let answer = self.ask(operation);
         self.engine.seal(self.now)?;
-        Ok(serde_json::from_slice(&answer?.body()).unwrap())
+        answer
+    }
+
+    /// Without a seal, a read leaves a world in its old format.
+    fn ask(&mut self, operation: &Json) -> Result<Json, Problem> {
+        let answer = self.engine.execute(from(operation.clone()), self.now)?;
+        Ok(serde_json::from_slice(&answer.body()).unwrap())
     }
 
     fn events(&mut self) -> Vec<Event> {
@@ -93,12 +99,22 @@ fn every_format_opens_and_gives_its_stored_answers() {
     for format in 1..=FORMAT {
         let mut world = Opened::import(&fs::read(path(format, "export")).unwrap()).unwrap();
         let revision = world.engine.revision();
-        for line in lines(format, "answers") {
+        let mut lines = lines(format, "answers");
+        // The retries of writes go last, as they upgrade the world.
+        lines.sort_by_key(|line| line["ask"].get("id").is_some());
+        for line in lines {
             let (ask, stored) = (&line["ask"], &line["answer"]);
-            let found = world.run(ask).unwrap();
+            let found = world.ask(ask).unwrap();
             assert!(holds(&found, stored), "format {format}: {ask} gave\n{found}\nfor\n{stored}");
         }
-        assert_eq!(world.engine.revision(), revision, "a retry with an old id was logged anew");
+        let added: Vec<_> = world
+            .events()
+            .into_iter()
+            .filter(|it| it.revision > revision)
+            .map(|it| it.body)
+            .collect();
+        let upgrade = (format < FORMAT).then_some(Body::Upgraded { format: FORMAT });
+        assert_eq!(added, upgrade.as_slice(), "a retry with an old id was logged anew");
     }
 }
 
@@ -132,4 +148,20 @@ fn the_newest_format_has_every_kind_of_event_outcome_and_notice() {
             assert!(text.contains(&format!(r#""{field}":"{kind}""#)), "the story has no {kind}");
         }
     }
+}
+
+#[test]
+fn a_logged_map_is_not_checked_again() {
+    let map = json!({
+        "nodes": {"a": {"affects": ["b"], "once allowed": true}, "b": {"impact": "huge"}},
+        "hard_constraints": ["words that no longer parse"],
+    });
+    let mut world = Opened { engine: Engine::new(MemoryStore::default()), now: Time::default() };
+    assert!(world.run(&json!({"op": "create", "map": map})).is_err());
+    let created = json!({"revision": 1, "time": Time::default(), "type": "created", "map": map});
+    world.engine.replay(from(json!({"format": 1, "events": [created]}))).unwrap();
+    world.engine.flush().unwrap();
+    world.engine = Engine::restore(world.engine.store().clone(), &world.engine.snapshot()).unwrap();
+    let impact = world.run(&json!({"op": "get_impact", "node": "a"})).unwrap();
+    assert_eq!(impact["downstream"], json!(["b"]));
 }

@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 
 use crate::{
     stored::{Opened, path},
-    table::with,
+    table::{from, with},
 };
 
 struct Story {
@@ -32,7 +32,7 @@ fn map() -> Json {
             "lock": {"strategy": "reject"},
             "approval": {"strategy": "human"},
             "file[path]": {"affects": ["summary"]},
-            "summary": {},
+            "summary": {}, "study[name]": {"affects": ["finding[name]"]}, "finding[name]": {}, "claim[about]": {},
             "draft": {"affects": ["review"]},
             "review": {"affects": ["draft"]},
         },
@@ -142,6 +142,28 @@ impl Story {
         self.run("acquire", json!({"agent": "c", "skill": "deploy"}));
     }
 
+    /// Two runs write rival claims, and the winner's source goes.
+    fn runs(&mut self) {
+        self.run("register", json!({"agent": "r", "produces": ["finding"]}));
+        for (study, name, confidence) in [("study[a]", "Alice", 0.95), ("study[b]", "Bob", 0.3)] {
+            self.set("user", study, name);
+            let work = self.run("next_work", json!({"agent": "r"}))["work"].take();
+            let (run, based_on) = (&work["claim"]["token"], &work["redo"]["based_on"]);
+            let in_run = json!({"run": run, "based_on": based_on, "confidence": confidence});
+            self.write("r", "claim[both]", true, in_run.clone());
+            self.write("r", "tags", json!([name]), in_run.clone());
+            let claim = self.write("r", "claim[ceo]", name, in_run.clone());
+            self.run("judge", json!({"conflict": claim}));
+            self.write(
+                "r",
+                work["redo"]["node"].as_str().unwrap(),
+                "done",
+                with(in_run, json!({"claim": run})),
+            );
+        }
+        self.run("retract", json!({"agent": "user", "node": "study[a]", "reason": "withdrawn"}));
+    }
+
     fn questions(&self) -> Vec<Json> {
         let mut asks = self.changes.clone();
         let ask = |op: &str, fields| with(json!({"op": op}), fields);
@@ -167,9 +189,12 @@ fn store_the_story_in_a_new_format() {
     assert!(!export.exists(), "format {FORMAT} is stored already");
     let (engine, now) = (Engine::new(MemoryStore::default()), "2026-06-01T09:00:00Z".parse());
     let mut story = Story { world: Opened { engine, now: now.unwrap() }, changes: Vec::new() };
-    story.run("create", json!({"map": map()}));
+    // It begins in the first format, so that it has an upgrade.
+    let created = json!({"revision": 1, "time": story.world.now, "type": "created", "map": map()});
+    story.world.engine.replay(from(json!({"format": 1, "events": [created]}))).unwrap();
     story.facts();
     story.conflicts();
+    story.runs();
     story.work();
     let asks = story.questions();
     let line =

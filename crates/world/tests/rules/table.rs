@@ -45,6 +45,13 @@ pub fn graph(edges: &str) -> Json {
     json!({"nodes": nodes})
 }
 
+/// `MWA_SEEDS=100..2000` searches further.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("MWA_SEEDS") else { return usual };
+    let (first, end) = range.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 pub fn names(nodes: &[NodeName]) -> Vec<&str> {
     nodes.iter().map(NodeName::as_str).collect()
 }
@@ -238,6 +245,46 @@ impl Table {
             .collect()
     }
 
+    pub fn waiting(&mut self) -> Vec<(String, Cause)> {
+        self.view().waiting.into_iter().map(|it| (it.node.to_string(), it.cause)).collect()
+    }
+
+    /// Begins a run on the node, if it is on offer.
+    pub fn offer(&mut self, agent: &str, node: &str) -> Option<Run> {
+        let request = json!({"agent": agent, "nodes": [node], "ttl_ms": 1000});
+        let Work { claim, redo, .. } = self.call(from::<NextWork>(request)).work?;
+        Some(Run {
+            agent: agent.to_owned(),
+            token: claim.token,
+            reads: redo.based_on.clone(),
+            redo,
+        })
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, agent: &str, node: &str) -> Run {
+        match self.offer(agent, node) {
+            Some(run) => run,
+            None => panic!("{node} is not on offer: {:#?}", self.view().waiting),
+        }
+    }
+
+    /// A whole run: it writes beside its node, and answers.
+    #[track_caller]
+    pub fn produce(
+        &mut self,
+        agent: &str,
+        node: &str,
+        beside: Json,
+        value: impl Into<Json>,
+    ) -> Receipt {
+        let mut run = self.run(agent, node);
+        for (other, value) in beside.as_object().into_iter().flatten() {
+            run.write(self, other, value.clone());
+        }
+        run.answer(self, value)
+    }
+
     pub fn history(&mut self, node: &str) -> Vec<EpisodeView> {
         self.call(from::<GetHistory>(json!({"node": node}))).episodes
     }
@@ -330,6 +377,68 @@ impl Table {
                 "{agent} reads other notices than were pushed"
             );
         }
+    }
+}
+
+/// A producer's run, kept as an SDK keeps it.
+pub struct Run {
+    pub agent: String,
+    pub token: Revision,
+    pub redo: Redo,
+    pub reads: BasedOn,
+}
+
+impl Run {
+    pub fn read(&mut self, table: &mut Table, node: &str) -> Json {
+        let fact = table.fact(node);
+        let revision = fact.as_ref().map_or(Revision::UNSET, |fact| fact.revision);
+        self.reads.entry(node.parse().unwrap()).or_insert(revision);
+        fact.map_or(Json::Null, |fact| fact.value.to_json())
+    }
+
+    pub fn list(&mut self, table: &mut Table, family: &str) {
+        self.reads.entry(family.parse().unwrap()).or_insert(table.revision());
+    }
+
+    #[track_caller]
+    pub fn send(
+        &mut self,
+        table: &mut Table,
+        node: &str,
+        value: impl Into<Json>,
+        extra: Json,
+    ) -> Receipt {
+        let (value, in_run) = (value.into(), json!({"run": self.token, "based_on": self.reads}));
+        let receipt = table.send(&self.agent, node, value.clone(), with(in_run, extra));
+        let own = receipt
+            .fact
+            .as_ref()
+            .filter(|fact| receipt.status.is_accepted() && *fact.value == value);
+        if let Some((fact, read)) = own.zip(self.reads.get_mut(node)) {
+            *read = fact.revision;
+        }
+        receipt
+    }
+
+    #[track_caller]
+    pub fn write(&mut self, table: &mut Table, node: &str, value: impl Into<Json>) -> Receipt {
+        self.send(table, node, value, json!({}))
+    }
+
+    #[track_caller]
+    pub fn answer(mut self, table: &mut Table, value: impl Into<Json>) -> Receipt {
+        let (node, claim) = (self.redo.node.clone(), json!({"claim": self.token}));
+        self.send(table, node.as_str(), value, claim)
+    }
+
+    pub fn fail(self, table: &mut Table, reason: &str) -> Result<Acknowledged, Problem> {
+        let fail = Fail::new(self.agent.parse().unwrap(), self.redo.node, reason.to_owned());
+        table.attempt(Fail {
+            run: Some(self.token),
+            claim: Some(self.token),
+            based_on: self.reads,
+            ..fail
+        })
     }
 }
 
