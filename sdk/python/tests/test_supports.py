@@ -323,3 +323,25 @@ def test_impact_and_a_change_of_the_map(agent, server):
     with pytest.raises(MwaError) as raised:
         world.apply_map({"nodes": {"note": {}}}, if_match=before.revision)
     assert raised.value.code == "map_outdated"
+
+
+def test_a_member_that_was_not_ready_when_asked_for_is_announced_again(team):
+    agent = team({"root": ["file[path]"], "file[path]": ["sum[path]"], "sum[path]": []})
+    world, producer = agent("a").world, agent("producer")
+    began, may_end = threading.Event(), threading.Event()
+
+    @producer.produces("sum", concurrency=1)
+    def summarise():
+        began.set()
+        return may_end.wait(DEADLINE_S)
+
+    world.transact({"root": 1, "file[a]": 1, "file[b]": 1})
+    with producer:
+        began.wait(DEADLINE_S)
+        world.write("root", 2)
+        may_end.set()
+        until(lambda: world.read_family("sum"))
+        world.snapshot()  # By now the producer has asked for more, and got nothing.
+        world.write("root", 1)
+        # Without a notice it would look again only after a quiet long poll.
+        assert len(world.settled(timeout=10).values) == 5
