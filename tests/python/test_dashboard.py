@@ -133,6 +133,9 @@ async def test_it_tells_what_the_rules_did_from_what_agents_did(page, server):
     assert (wait["node"], wait["cause"]) == ("approval", "person")
     await expect(panel).to_contain_text(wait["detail"])
 
+    await panel.get_by_role("button", name="subq[why]").first.click()
+    await expect(panel).to_contain_text("The rules, for planner")
+    await panel.get_by_role("button", name="Close").click()
     await panel.get_by_role("button", name="subq[how]").first.click()
     await expect(panel).to_contain_text("Written beside plan")
     await card(page, "plan").get_by_role("button").click()

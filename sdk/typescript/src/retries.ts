@@ -34,7 +34,7 @@ export class Attempts {
 }
 
 /**
- * Spaces out the attempts of one producer. The gap doubles when the service refuses and shrinks with
+ * Spaces out the attempts of one producer. The gap widens when the service refuses and shrinks with
  * each success, so it hovers round the rate that the service allows.
  */
 export class Pace {
@@ -64,7 +64,7 @@ export class Pace {
     const now = performance.now();
     // Attempts that were under way together are refused together, which is one signal.
     if (beganAt >= this.#slowedAt) {
-      this.#gapMs = Math.min(Math.max(this.#gapMs * 2, FIRST_GAP_MS), LONGEST_GAP_MS);
+      this.#gapMs = Math.min(Math.max(this.#gapMs * 1.25, FIRST_GAP_MS), LONGEST_GAP_MS);
       this.#slowedAt = now;
     }
     const pauseMs = Math.max(Math.min(retryAfterMs, LONGEST_RETRY_AFTER_MS), jittered(this.#gapMs));

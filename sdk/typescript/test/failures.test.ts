@@ -91,7 +91,7 @@ test("100 members all get past a model that allows 2 requests at a time", async 
   const { facts } = await world.settled({ timeoutMs: 300_000 });
   assert.deepEqual([Object.keys(facts).length, allowed.length], [200, 100]);
   context.diagnostic(`${refused} requests were refused`);
-  assert(refused > 0 && refused < 100);
+  assert(refused > 0 && refused < 150);
 });
 
 test("Retry-After holds back every run of that producer", async (context) => {
