@@ -83,14 +83,14 @@ impl Agent {
                 let (reason, based_on) = (simulation.tag(), Some(self.based_on(&node)));
                 let id = dice.chance(0.7).then(|| reason.clone());
                 let retract =
-                    Retract { agent, node, reason, id: id.clone(), based_on, claim: None };
+                    Retract { id: id.clone(), based_on, ..Retract::new(agent, node, reason) };
                 send(&simulation, retract, id.is_some()).await?;
             }
             54..60 => {
                 let (first, second) = (self.step(node), self.step(plan.any_node(dice)));
                 let id = first.reason.clone().filter(|_| dice.chance(0.7));
                 let writes = vec![first, second];
-                let all = Transact { agent, writes, retractions: Vec::new(), id: id.clone() };
+                let all = Transact { writes, id: id.clone(), ..Transact::new(agent) };
                 send(&simulation, all, id.is_some()).await?;
             }
             60..76 => {
@@ -112,25 +112,13 @@ impl Agent {
                 let claim = simulation.ask(acquire).await?.claim;
                 self.write(node, Some(claim.token)).await?;
             }
-            82..86 => {
-                let next =
-                    NextWork { agent, nodes: Vec::new(), ttl_ms, id: None, wait_ms: Some(300) };
-                if let Some(work) = simulation.ask(next).await?.work.filter(|_| dice.chance(0.7)) {
-                    answer(
-                        simulation.clone(),
-                        self.name.clone(),
-                        work.redo,
-                        Some(work.claim.token),
-                    )
-                    .await;
-                }
-            }
+            82..86 => take_work(simulation.clone(), agent, Vec::new()).await,
             86..92 => {
                 if let Some(conflict) = self.conflict.take() {
                     person::rule_on(&simulation, conflict).await?;
                 }
             }
-            92..94 => _ = simulation.ask(Resume { agent, node }).await?,
+            92..94 => _ = simulation.ask(Resume { agent, node: Some(node), failed: false }).await?,
             94..97 => {
                 let map = plan.maps[dice.below(plan.maps.len())].document.clone();
                 simulation.ask(ApplyMap { map, if_match: None, preview: false }).await?;
@@ -155,6 +143,7 @@ impl Agent {
             watches: some(0.2),
             produces: some(0.25),
             resend: dice.chance(0.5),
+            watch_all: false,
         }
     }
 
@@ -177,13 +166,12 @@ impl Agent {
 
     fn step(&self, node: NodeName) -> WriteStep {
         let (simulation, dice) = (&self.simulation, &self.simulation.dice);
+        let value = simulation.plan.node(&node).value(dice.pick(&VALUES));
         WriteStep {
-            value: simulation.plan.node(&node).value(dice.pick(&VALUES)),
             confidence: Some(Confidence::clamped(dice.pick(&[0.2, 0.8, 0.8, 0.95]))),
             reason: Some(simulation.tag()),
             based_on: Some(self.based_on(&node)),
-            claim: None,
-            node,
+            ..WriteStep::new(node, value)
         }
     }
 
@@ -219,7 +207,7 @@ async fn race(simulation: Arc<Simulation>, racer: usize, node: NodeName) {
 }
 
 /// A request with an id is sent until it is answered, at times by two routes at once.
-async fn send<R>(
+pub async fn send<R>(
     simulation: &Arc<Simulation>,
     request: R,
     has_id: bool,
@@ -265,14 +253,29 @@ async fn listen(simulation: Arc<Simulation>, agent: AgentName) {
         };
         for notice in news {
             last = notice.seq;
-            if let News::Redo(redo) = notice.news {
-                simulation.spawn(answer(simulation.clone(), agent.clone(), redo, None));
+            let News::Redo(redo) = notice.news else { continue };
+            match simulation.dice.chance(0.3) {
+                true => {
+                    simulation.spawn(take_work(simulation.clone(), agent.clone(), vec![redo.node]))
+                }
+                false => simulation.spawn(answer(simulation.clone(), agent.clone(), redo, None)),
             }
         }
     }
 }
 
-/// Makes a value from the inputs, or now and then reports that it cannot.
+/// Claims a node, and mostly answers. If it gets none, another `redo` or the holder of a claim will.
+async fn take_work(simulation: Arc<Simulation>, agent: AgentName, nodes: Vec<NodeName>) {
+    let (ttl_ms, id) = (Some(simulation.dice.pick(&[5, 50, 3000, 3000])), Some(simulation.tag()));
+    let next = NextWork { agent: agent.clone(), nodes, ttl_ms, id, wait_ms: Some(300) };
+    let work = simulation.insist(next).await.ok().and_then(|offer| offer.work);
+    if let Some(work) = work.filter(|_| simulation.dice.chance(0.8)) {
+        answer(simulation, agent, work.redo, Some(work.claim.token)).await;
+    }
+}
+
+/// Makes a value from the inputs, or now and then reports that it cannot. With a claim it mostly
+/// works as a run, which may first write anything anywhere.
 async fn answer(
     simulation: Arc<Simulation>,
     agent: AgentName,
@@ -284,16 +287,27 @@ async fn answer(
     let sum: u64 = inputs.values().map(|value| value.as_u64().unwrap_or(1)).sum();
     let value =
         simulation.plan.node(&node).value(VALUES[(sum as usize + position(&node)) % VALUES.len()]);
-    let tag = Some(simulation.tag());
-    let write = Write {
-        id: tag.clone(),
-        reason: tag,
-        based_on: Some(based_on),
-        claim,
-        wait_ms: Some(0),
-        ..Write::new(agent.clone(), node.clone(), value)
+    let (dice, plan) = (&simulation.dice, &simulation.plan);
+    let run = claim.filter(|_| dice.chance(0.8));
+    let write = |node, value| {
+        let tag = Some(simulation.tag());
+        Write {
+            id: tag.clone(),
+            reason: tag,
+            based_on: Some(based_on.clone()),
+            run,
+            wait_ms: Some(0),
+            ..Write::new(agent.clone(), node, value)
+        }
     };
-    if simulation.dice.chance(0.1) || send(&simulation, write, true).await.is_err() {
-        let _ = simulation.insist(Fail { agent, node, reason: "no luck".to_owned(), claim }).await;
+    while run.is_some() && dice.chance(0.4) {
+        let other = plan.any_node(dice);
+        let value = plan.node(&other).value(dice.pick(&VALUES));
+        let _ = send(&simulation, write(other, value), true).await;
+    }
+    let answer = Write { claim, ..write(node.clone(), value) };
+    if dice.chance(0.1) || send(&simulation, answer, true).await.is_err() {
+        let fail = Fail { claim, run, ..Fail::new(agent, node, "no luck".to_owned()) };
+        let _ = simulation.insist(fail).await;
     }
 }

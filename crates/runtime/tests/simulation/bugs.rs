@@ -1,7 +1,7 @@
 //! Bugs that are planted around the real logic, to show that each checker can fail.
 
 use mwa_protocol::{
-    Answer, Operation,
+    Answer, Cause, Operation,
     event::{Body, Event, Outcome},
 };
 use serde_json::json;
@@ -29,6 +29,14 @@ pub enum Bug {
     LosesEarlierRows,
     /// A conflict is taken as judged when it is not.
     DropsVerdict,
+    /// A failure is left out of what the world waits for.
+    HidesFailures,
+    /// What a run read from another thread is no input.
+    IgnoresUntiedReads,
+    /// The last node that an agent registers is never asked for.
+    ForgetsAProducer,
+    /// What a run writes beside its node belongs to nobody.
+    KeepsWhatLiesBeside,
 }
 
 impl Bug {
@@ -40,6 +48,15 @@ impl Bug {
                 create.map = map.into();
             }
             (Self::ForgetsIds, Operation::Write(write)) => write.id = None,
+            (Self::IgnoresUntiedReads, Operation::Write(write)) => write.untied.clear(),
+            (Self::ForgetsAProducer, Operation::Register(register))
+                if register.produces.len() > 1 =>
+            {
+                register.produces.pop();
+            }
+            (Self::KeepsWhatLiesBeside, Operation::Write(write)) if write.run != write.claim => {
+                (write.independent, write.based_on) = (true, None);
+            }
             _ => {}
         }
     }
@@ -48,6 +65,9 @@ impl Bug {
         match (self, answer) {
             (Self::StalenessDoesNotSpread, Answer::WorldView(view)) => {
                 view.facts.values_mut().for_each(|fact| fact.stale &= fact.stale_path.len() <= 2);
+            }
+            (Self::HidesFailures, Answer::WorldView(view)) => {
+                view.waiting.retain(|waiting| waiting.cause != Cause::Failed);
             }
             (Self::SkipsNotice, Answer::Notices(page)) if page.notices.len() > 1 => {
                 page.notices.remove(0);

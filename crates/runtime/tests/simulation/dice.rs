@@ -39,10 +39,16 @@ pub enum Fault {
     RepeatedVerdict,
     LostAnswer,
     RepeatedRequest,
+    /// A worker dies in the middle of a run, and says nothing.
+    KilledRun,
+    /// It sleeps until its claim has run out, and then goes on.
+    SleepingRun,
+    /// Every run of one node or family fails for a while.
+    ProducerOutage,
 }
 
 /// How likely each fault is wherever it can strike. A seed turns some off and others up.
-pub const RATES: [(Fault, f64); 25] = [
+pub const RATES: [(Fault, f64); 28] = [
     (Fault::Crash, 0.003),
     (Fault::Freeze, 0.002),
     (Fault::CutOff, 0.0015),
@@ -68,6 +74,9 @@ pub const RATES: [(Fault, f64); 25] = [
     (Fault::RepeatedVerdict, 0.1),
     (Fault::LostAnswer, 0.02),
     (Fault::RepeatedRequest, 0.04),
+    (Fault::KilledRun, 0.015),
+    (Fault::SleepingRun, 0.015),
+    (Fault::ProducerOutage, 0.015),
 ];
 
 impl Fault {

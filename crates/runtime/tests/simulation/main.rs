@@ -8,6 +8,7 @@ mod broker;
 mod bugs;
 mod dice;
 mod disk;
+mod job;
 mod model;
 mod person;
 mod plan;
@@ -20,7 +21,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use mwa_protocol::{
     Rule,
-    event::{Body, Outcome},
+    event::{Action, Body, Episode, Keeps, Outcome, Role},
 };
 
 use crate::{
@@ -35,7 +36,7 @@ const USUAL_SEEDS: Range<u64> = 0..150;
 const SEEDS_FOR_EACH_KIND: u64 = 150;
 const MOST_FAILURES: usize = 20;
 
-const SIGHTINGS: [Sighting; 7] = [
+const SIGHTINGS: [Sighting; 13] = [
     Sighting::WriteAcknowledged,
     Sighting::OutcomeUnknown,
     Sighting::LeaseLapsed,
@@ -43,11 +44,17 @@ const SIGHTINGS: [Sighting; 7] = [
     Sighting::CommitFenced,
     Sighting::SnapshotRead,
     Sighting::NoticeGap,
+    Sighting::RunAnswered,
+    Sighting::LookedUp,
+    Sighting::WrittenBeside,
+    Sighting::MemberMissing,
+    Sighting::Approved,
+    Sighting::Confirmed,
 ];
 
 type IsKind = fn(&Body) -> bool;
 
-const EVENTS: [(&str, IsKind); 11] = [
+const EVENTS: [(&str, IsKind); 19] = [
     ("Event", |_| true),
     (
         "Conflict",
@@ -71,7 +78,38 @@ const EVENTS: [(&str, IsKind); 11] = [
     ("ChainStopped", |body| matches!(body, Body::ChainStopped { .. })),
     ("ClaimExpired", |body| matches!(body, Body::Released { expired: true, .. })),
     ("MapChanged", |body| matches!(body, Body::MapChanged { .. })),
+    ("WorkOfferedAgain", |body| matches!(body, Body::Released { again: true, .. })),
+    ("RunFailed", |body| matches!(body, Body::RedoFailed { inputs, .. } if !inputs.is_empty())),
+    ("Rested", |body| matches!(body, Body::Rested { .. })),
+    ("AnswerLandedStale", |body| {
+        has(body, Some(Role::Answer), |it| {
+            matches!(it.outcome, Outcome::Applied { .. })
+                && it.inputs.iter().any(|it| it.outdated.is_some())
+        })
+    }),
+    ("RunsRaced", |body| {
+        has(body, Some(Role::Beside), |it| matches!(it.outcome, Outcome::Contested { .. }))
+    }),
+    ("MemberWent", |body| {
+        has(body, None, |it| {
+            it.follows && it.action == Action::Retraction && it.keeps == Keeps::Nothing
+        })
+    }),
+    ("FactFell", |body| {
+        has(body, None, |it| {
+            it.follows && it.action == Action::Retraction && it.keeps == Keeps::All
+        })
+    }),
+    ("RivalCameBack", |body| {
+        has(body, None, |it| it.follows && it.action == Action::Write && it.removed.is_none())
+    }),
 ];
+
+/// Whether the event has such an episode, with this role in a run.
+fn has(body: &Body, role: Option<Role>, is: fn(&Episode) -> bool) -> bool {
+    let fits = |it: &Episode| it.run.as_ref().map(|run| run.role) == role && is(it);
+    matches!(body, Body::Written(all) if all.episodes.iter().any(fits))
+}
 
 /// How often each kind of thing happened, in any number of runs.
 #[derive(Default)]
@@ -118,6 +156,11 @@ fn the_promises_hold_through_random_faults() {
     for seed in seeds.clone() {
         let run = Run::of(seed, None);
         if seeds.end - seeds.start == 1 {
+            for node in &run.plan.nodes {
+                run.plan
+                    .recipe(&node.name)
+                    .inspect(|it| println!("recipe of {}: {it:?}", node.name));
+            }
             run.log
                 .iter()
                 .for_each(|message| println!("{}", String::from_utf8_lossy(&message.bytes)));
@@ -164,9 +207,17 @@ fn a_run_that_shows_too_little_fails() {
     calm.faults.clear();
     assert!(is_untested(&idle) && is_untested(&calm));
 
+    for kind in [Sighting::RunAnswered, Sighting::LookedUp, Sighting::WrittenBeside] {
+        let mut job = Run::of(1, None);
+        job.record.sightings.remove(&kind);
+        assert!(is_untested(&job), "a job passes without {kind:?}");
+    }
+
     let mut tally = Tally::default();
     (0..SEEDS_FOR_EACH_KIND).for_each(|_| tally.add(&calm));
-    assert!(tally.too_rare().contains(&&"Crash".to_owned()));
+    for kind in ["Crash", "KilledRun", "Approved"] {
+        assert!(tally.too_rare().contains(&&kind.to_owned()), "{kind} is not missed");
+    }
 }
 
 #[test]
@@ -183,6 +234,10 @@ fn each_checker_catches_a_planted_bug() {
         (Bug::MisnumbersNotice, Promise::NoticesInOrder, "was sent"),
         (Bug::LosesEarlierRows, Promise::ReplayEqualsLive, "replay"),
         (Bug::DropsVerdict, Promise::Settles, "is with the arbiter"),
+        (Bug::HidesFailures, Promise::NamesARootCause, "names no cause"),
+        (Bug::IgnoresUntiedReads, Promise::FreshFactsAreRight, "no run would write it"),
+        (Bug::ForgetsAProducer, Promise::EqualsRecomputation, "recomputes as"),
+        (Bug::KeepsWhatLiesBeside, Promise::NoOrphan, "has outlived"),
     ];
     for (bug, promise, sign) in planted {
         let shows = |run: Run| {

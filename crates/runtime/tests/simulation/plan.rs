@@ -3,7 +3,10 @@
 use mwa_protocol::{NodeName, Value};
 use serde_json::{Value as Json, json};
 
-use crate::dice::Dice;
+use crate::{
+    dice::Dice,
+    job::{Recipe, Role},
+};
 
 /// The members of every family.
 pub const KEYS: [&str; 2] = ["x", "y"];
@@ -17,14 +20,17 @@ pub struct Plan {
     pub nodes: Vec<Node>,
     /// Each has its position as its `version`. The second may lack the last node.
     pub maps: Vec<Map>,
+    /// One for each node of a [job](crate::job), and none otherwise.
+    pub roles: Vec<Role>,
     /// A node that gets more than its share of attention, so that rivals pile up.
-    hot: NodeName,
+    pub hot: NodeName,
 }
 
 pub struct Node {
     /// Without a family's brackets.
     pub name: NodeName,
     pub family: bool,
+    pub partial: bool,
     strategy: &'static str,
 }
 
@@ -43,6 +49,19 @@ pub fn position(node: &NodeName) -> usize {
 }
 
 impl Node {
+    pub fn new(position: usize, family: bool, strategy: &'static str) -> Self {
+        Self { name: format!("n{position}").parse().unwrap(), family, partial: false, strategy }
+    }
+
+    /// Its entry in a map with these edges.
+    pub fn declaration(&self, nodes: &[Self], edges: &[(usize, usize)]) -> (String, Json) {
+        let children = edges.iter().filter(|(parent, _)| *parent == position(&self.name));
+        let affects: Vec<_> = children.map(|&(_, child)| &nodes[child].name).collect();
+        let declaration =
+            json!({"affects": affects, "strategy": self.strategy, "partial": self.partial});
+        (self.at("key").to_string(), declaration)
+    }
+
     /// The member with this key, or the plain node.
     pub fn at(&self, key: &str) -> NodeName {
         match self.family {
@@ -52,24 +71,45 @@ impl Node {
     }
 
     pub fn value(&self, number: u64) -> Value {
-        if self.strategy == "merge" { json!([number]) } else { json!(number) }.into()
+        if self.is_list() { json!([number]) } else { json!(number) }.into()
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.strategy == "merge"
     }
 }
 
 impl Plan {
     pub fn new(dice: &Dice) -> Self {
-        let node = |position| Node {
-            name: format!("n{position}").parse().unwrap(),
-            family: dice.chance(0.2),
-            strategy: dice.pick(&STRATEGIES),
-        };
+        let node = |position| Node::new(position, dice.chance(0.2), dice.pick(&STRATEGIES));
         let nodes: Vec<_> = (0..3 + dice.below(4)).map(node).collect();
         let maps = vec![
             Map::new(dice, &nodes, 0),
             Map::new(dice, &nodes[..nodes.len() - dice.below(2)], 1),
         ];
         let hot = nodes[dice.below(nodes.len())].at(KEYS[0]);
-        Self { nodes, maps, hot }
+        Self { nodes, maps, roles: Vec::new(), hot }
+    }
+
+    pub fn is_job(&self) -> bool {
+        !self.roles.is_empty()
+    }
+
+    pub fn role(&self, node: &NodeName) -> Option<&Role> {
+        self.roles.get(position(node))
+    }
+
+    pub fn recipe(&self, node: &NodeName) -> Option<&Recipe> {
+        match self.role(node)? {
+            Role::Produced(recipe) => Some(recipe),
+            _ => None,
+        }
+    }
+
+    /// The plain nodes and all members, by position.
+    pub fn all_nodes(&self) -> impl Iterator<Item = NodeName> {
+        let count = |node: &Node| if node.family { KEYS.len() } else { 1 };
+        self.nodes.iter().flat_map(move |node| KEYS[..count(node)].iter().map(|key| node.at(key)))
     }
 
     pub fn any_node(&self, dice: &Dice) -> NodeName {
@@ -118,11 +158,7 @@ impl Map {
         });
         let exclusions: Vec<_> = exclusions.filter(|[first, second]| first != second).collect();
 
-        let declarations = nodes.iter().enumerate().map(|(position, node)| {
-            let children = edges.iter().filter(|(parent, _)| *parent == position);
-            let affects: Vec<_> = children.map(|&(_, child)| &nodes[child].name).collect();
-            (node.at("key").to_string(), json!({"affects": affects, "strategy": node.strategy}))
-        });
+        let declarations = nodes.iter().map(|node| node.declaration(nodes, &edges));
         let sentences = exclusions.iter().map(|[(first, one), (second, other)]| {
             format!("n{first} {one} incompatible with n{second} {other}")
         });

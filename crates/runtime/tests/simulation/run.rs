@@ -1,7 +1,7 @@
 //! One run: a phase of faults, a phase in which the world has to heal, and the record of both.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     panic::AssertUnwindSafe,
     sync::{
         Arc,
@@ -24,14 +24,17 @@ use crate::{
     broker::{Broker, Message},
     bugs::Bug,
     dice::{Dice, Fault},
-    person,
-    plan::{KEYS, Plan},
+    job, person,
+    plan::Plan,
     server::{self, Server},
 };
 
 /// The faults go on until this many writes are acknowledged and this many grave faults are met.
-pub const FEWEST_WRITES: u64 = 20;
+const FEWEST_WRITES: u64 = 20;
 pub const FEWEST_FAULTS: u64 = 3;
+/// And in a job, until its workers have done this much.
+const FEWEST_IN_A_JOB: [(Sighting, u64); 3] =
+    [(Sighting::RunAnswered, 5), (Sighting::LookedUp, 2), (Sighting::WrittenBeside, 2)];
 /// Twice as long as a lease lasts.
 pub const LONGEST_FAULT_MS: u64 = 12_000;
 const LONGEST_RUN: Duration = Duration::from_secs(3600);
@@ -49,6 +52,14 @@ pub enum Sighting {
     CommitFenced,
     SnapshotRead,
     NoticeGap,
+    RunAnswered,
+    LookedUp,
+    WrittenBeside,
+    /// A `partial` node was run without a member that had failed.
+    MemberMissing,
+    Approved,
+    /// The person wrote a stale fact of their own again.
+    Confirmed,
 }
 
 /// A request and what came of it, as its client saw them.
@@ -117,6 +128,11 @@ pub struct Simulation {
     halted: CancellationToken,
 }
 
+/// Any other seed gives agents that act at random.
+fn is_job(seed: u64) -> bool {
+    seed % 2 == 1
+}
+
 pub fn unavailable(cause: &str) -> Problem {
     Problem::new(Code::Unavailable, cause)
 }
@@ -132,6 +148,7 @@ pub fn revision_shown(answer: &Answer) -> Revision {
         Answer::Notices(page) => page.notices.last().map_or(Revision::UNSET, |last| last.revision),
         Answer::Acquired(acquired) => acquired.claim.token,
         Answer::Acknowledged(done) => done.revision,
+        Answer::Resumed(done) => done.revision,
         Answer::Registered(done) => done.revision,
         Answer::Conflict(conflict) => conflict.id,
         _ => Revision::UNSET,
@@ -164,13 +181,20 @@ impl Record {
     pub fn seen(&self, sighting: Sighting) -> u64 {
         self.sightings.get(&sighting).copied().unwrap_or(0)
     }
+
+    /// A kind of work of which there has been too little.
+    pub fn shortfall(&self, plan: &Plan) -> Option<Sighting> {
+        let in_a_job = FEWEST_IN_A_JOB.into_iter().filter(|_| plan.is_job());
+        let mut fewest = in_a_job.chain([(Sighting::WriteAcknowledged, FEWEST_WRITES)]);
+        fewest.find(|&(kind, times)| self.seen(kind) < times).map(|(kind, _)| kind)
+    }
 }
 
 impl Simulation {
     fn new(seed: u64, bug: Option<Bug>) -> Self {
         let dice = Dice::new(seed);
         Self {
-            plan: Plan::new(&dice),
+            plan: if is_job(seed) { job::plan(&dice) } else { Plan::new(&dice) },
             has_adviser: dice.chance(0.7),
             dice,
             bug,
@@ -192,7 +216,10 @@ impl Simulation {
             self.spawn(server::keep_running(self.clone()));
         }
         self.insist(Create { map: self.plan.maps[0].document.clone() }).await.ok()?;
-        agents::work(self).await;
+        match self.plan.is_job() {
+            true => job::team::work(self).await,
+            false => agents::work(self).await,
+        }
 
         self.dice.calm();
         sleep(Duration::from_millis(LONGEST_FAULT_MS)).await;
@@ -202,7 +229,8 @@ impl Simulation {
         }
         // A sequencer learns of a commit that was stored late when it next appends.
         let agent = "latecomer".parse().unwrap();
-        let register = Register { agent, watches: vec![], produces: vec![], resend: false };
+        let register =
+            Register { agent, watches: vec![], produces: vec![], resend: false, watch_all: false };
         self.insist(register).await.ok()?;
         loop {
             self.record.lock().healed_at = Some(Instant::now());
@@ -229,9 +257,7 @@ impl Simulation {
         ];
         let agents = AGENTS.iter().chain(&RACERS).map(|agent| agent.parse().unwrap());
         operations.extend(agents.map(|agent| agents::notices(agent, 0, None).into()));
-        let nodes: BTreeSet<_> =
-            self.plan.nodes.iter().flat_map(|node| KEYS.map(|key| node.at(key))).collect();
-        for node in nodes {
+        for node in self.plan.all_nodes() {
             let (at, valid_at) =
                 (None, Some(Time::from_micros((START_US + self.time().micros()) / 2)));
             operations.push(GetFact { node: node.clone(), at, valid_at }.into());
@@ -277,7 +303,7 @@ impl Simulation {
     }
 
     pub fn has_had_enough(&self) -> bool {
-        self.record.lock().seen(Sighting::WriteAcknowledged) >= FEWEST_WRITES
+        self.record.lock().shortfall(&self.plan).is_none()
             && grave_faults(&self.dice.met()) >= FEWEST_FAULTS
     }
 

@@ -1,13 +1,16 @@
 //! What is read of facts: that it is current, single, within the constraints, and truly fresh.
 
-use mwa_protocol::*;
+use mwa_protocol::{
+    event::{Action, Body, Episode, Input},
+    *,
+};
 
 use super::{Checked, Evidence, receipts};
 use crate::{dice::Fault, model::Moment, plan::KEYS};
 
 /// Whether a fact that was shown for a node is the one that stood there, or none if none did.
 fn stood(moment: &Moment<'_>, node: &NodeName, fact: Option<&Fact>) -> bool {
-    let standing = moment.facts.get(node).map(|fact| (fact.revision, fact.agent, fact.value));
+    let standing = moment.facts.get(node).map(|fact| (fact.revision, fact.agent, &fact.value));
     fact.map(|fact| (fact.revision, &fact.agent, &fact.value)) == standing
 }
 
@@ -22,7 +25,11 @@ impl Evidence<'_> {
                 refusal != Some(Code::UnknownWorld),
                 "the world was unknown after its creation"
             );
-            if let Ok(Answer::Acknowledged(Acknowledged { revision, .. })) = exchange.result {
+            if let Ok(
+                Answer::Acknowledged(Acknowledged { revision, .. })
+                | Answer::Resumed(Resumed { revision, .. }),
+            ) = exchange.result
+            {
                 ensure!(revision >= shown, "a change was weighed at {revision}, after {shown}");
             }
             if !leases_held {
@@ -86,7 +93,6 @@ impl Evidence<'_> {
     /// Nor a fresh one as stale. An agent's fact rests on all of its parents, listed or not.
     pub(super) fn no_stale_fact_reads_fresh(&self) -> Checked {
         for (view, moment) in self.views() {
-            let is_exact = !moment.facts.values().any(|fact| fact.lists_a_member_twice());
             for (node, fact) in &view.facts {
                 let (is_stale, at) = (moment.stale.contains(node), view.revision);
                 ensure!(
@@ -94,7 +100,7 @@ impl Evidence<'_> {
                     "{node} is stale at revision {at}, and reads as fresh"
                 );
                 ensure!(
-                    !fact.stale || is_stale || !is_exact,
+                    !fact.stale || moment.perhaps_stale.contains(node),
                     "{node} is fresh at revision {at}, and reads as stale"
                 );
             }
@@ -109,25 +115,63 @@ impl Evidence<'_> {
                 );
             }
         }
-        for event in &self.model.events {
-            let Some(written) =
-                self.model.written(event.revision).filter(|all| !all.agent.is_user())
-            else {
+        self.facts_rest_on_their_parents()?;
+        self.facts_rest_on_a_support()
+    }
+
+    /// A person's rest on those that are set, unless they are pinned. What a run writes cannot list
+    /// the answer that the run has yet to give.
+    fn facts_rest_on_their_parents(&self) -> Checked {
+        let pins = self.exchanges().filter_map(|exchange| match &exchange.operation {
+            Operation::Write(write) if write.pin => Some(&write.reason),
+            _ => None,
+        });
+        let pins: Vec<_> = pins.collect();
+        for (revision, written, episode) in self.model.episodes() {
+            let is_sent = !episode.follows && written.overturns.is_none();
+            if !is_sent || episode.action != Action::Write || pins.contains(&&episode.reason) {
                 continue;
-            };
-            let map = self.model.moments[event.revision.0 as usize].map;
-            for episode in
-                written.episodes.iter().filter(|episode| episode.action == event::Action::Write)
-            {
-                for parent in self.run.plan.parents(map, &episode.node) {
-                    let is_read = episode.inputs.iter().any(|input| input.node == parent);
-                    ensure!(
-                        is_read,
-                        "revision {} does not rest on its parent {parent}",
-                        event.revision
-                    );
-                }
             }
+            let Moment { map, facts, .. } = &*self.model.moments[revision.0 as usize - 1];
+            for parent in self.run.plan.parents(map, &episode.node) {
+                let is_excused = episode.run.as_ref().is_some_and(|run| parent.covers(&run.node))
+                    || written.agent.is_user() && !facts.keys().any(|node| parent.covers(node));
+                ensure!(
+                    is_excused || episode.inputs.iter().any(|input| input.node == parent),
+                    "revision {revision} does not rest on its parent {parent}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A fact moves only to all that one of its authors read, less the edges that a map has cut. A
+    /// run is taken to have read its own writes, and a winner to have done without what it evicts.
+    fn facts_rest_on_a_support(&self) -> Checked {
+        let plan = &self.run.plan;
+        for event in &self.model.events {
+            let Body::Rested { node, inputs, .. } = &event.body else { continue };
+            let value =
+                self.model.moments[event.revision.0 as usize].facts.get(node).map(|it| &it.value);
+            let is_kept = |episode: &Episode, read: &Input| {
+                let is_edge = |map| plan.parents(map, node).contains(&read.node);
+                let is_moved = |input: &Input| episode.run.is_some() || self.model.evicts(input);
+                plan.maps.iter().any(is_edge) && !plan.maps.iter().all(is_edge)
+                    || inputs.iter().any(|it| {
+                        it.node == read.node && (it.revision == read.revision || is_moved(it))
+                    })
+            };
+            let mut earlier =
+                self.model.episodes().take_while(|(revision, ..)| *revision < event.revision);
+            ensure!(
+                plan.node(node).is_list()
+                    || earlier.any(|(_, _, episode)| {
+                        (&episode.node, Some(&episode.value)) == (node, value)
+                            && episode.inputs.iter().all(|read| is_kept(episode, read))
+                    }),
+                "revision {} rests {node} on what nobody read for it",
+                event.revision
+            );
         }
         Ok(())
     }

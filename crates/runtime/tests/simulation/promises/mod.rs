@@ -10,7 +10,9 @@ macro_rules! ensure {
 
 mod ending;
 mod facts;
+mod job;
 mod notices;
+mod waiting;
 mod writes;
 
 use mwa_protocol::{event::Commit, *};
@@ -18,7 +20,7 @@ use mwa_world::{Engine, MemoryStore};
 
 use crate::{
     model::{Model, Moment},
-    run::{Exchange, FEWEST_FAULTS, FEWEST_WRITES, Run, Sighting, grave_faults},
+    run::{Exchange, FEWEST_FAULTS, Run, grave_faults},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,10 @@ pub enum Promise {
     NoticesInOrder,
     ReplayEqualsLive,
     Settles,
+    NamesARootCause,
+    FreshFactsAreRight,
+    EqualsRecomputation,
+    NoOrphan,
     /// Not MWA's promise but the simulation's: the run could have shown something.
     WasTested,
 }
@@ -64,6 +70,10 @@ pub fn broken(run: &Run) -> Vec<(Promise, String)> {
         (Promise::NoticesInOrder, evidence.notices_in_order()),
         (Promise::ReplayEqualsLive, evidence.replay_equals_live(&mut replayed)),
         (Promise::Settles, evidence.settles()),
+        (Promise::NamesARootCause, evidence.names_a_root_cause()),
+        (Promise::FreshFactsAreRight, evidence.fresh_facts_are_right()),
+        (Promise::EqualsRecomputation, evidence.equals_recomputation()),
+        (Promise::NoOrphan, evidence.no_orphan()),
         (Promise::WasTested, was_tested(run)),
     ];
     checked.into_iter().filter_map(|(promise, checked)| Some((promise, checked.err()?))).collect()
@@ -96,12 +106,9 @@ fn read_at(engine: &mut Engine<MemoryStore>, at: Revision) -> Result<WorldView, 
 }
 
 fn was_tested(run: &Run) -> Checked {
-    let (writes, faults) =
-        (run.record.seen(Sighting::WriteAcknowledged), grave_faults(&run.faults));
-    ensure!(
-        writes >= FEWEST_WRITES && faults >= FEWEST_FAULTS,
-        "it had {writes} writes and {faults} faults"
-    );
+    let (shortfall, faults) = (run.record.shortfall(&run.plan), grave_faults(&run.faults));
+    ensure!(shortfall.is_none(), "it had too few of {shortfall:?}");
+    ensure!(faults >= FEWEST_FAULTS, "it had {faults} faults");
     Ok(())
 }
 
@@ -118,9 +125,21 @@ impl<'a> Evidence<'a> {
         self.run.record.exchanges.iter()
     }
 
+    /// The views of the whole world that clients were given.
     fn live_views(&self) -> impl Iterator<Item = &'a WorldView> + use<'a> {
-        self.exchanges().filter_map(|exchange| match &exchange.result {
-            Ok(Answer::WorldView(view)) => Some(view),
+        self.asked_views().map(|(_, view)| view)
+    }
+
+    /// Only these say what the world waits for.
+    fn present_views(&self) -> impl Iterator<Item = &'a WorldView> + use<'a> {
+        self.asked_views().filter(|(asked, _)| asked.at.is_none()).map(|(_, view)| view)
+    }
+
+    fn asked_views(&self) -> impl Iterator<Item = (&'a GetWorld, &'a WorldView)> + use<'a> {
+        self.exchanges().filter_map(|exchange| match (&exchange.operation, &exchange.result) {
+            (Operation::GetWorld(asked), Ok(Answer::WorldView(view))) if asked.select.is_none() => {
+                Some((asked, view))
+            }
             _ => None,
         })
     }

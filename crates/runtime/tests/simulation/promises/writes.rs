@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use mwa_protocol::{
-    event::{Body, Outcome},
+    event::{Body, Episode, Outcome},
     *,
 };
 
 use super::{Checked, Evidence, receipts};
-use crate::run::revision_shown;
+use crate::{model::items, run::revision_shown};
 
 /// One step of a request as its author sent it.
 struct Step<'a> {
@@ -49,11 +49,26 @@ fn steps(operation: &Operation) -> Option<(&AgentName, bool, Vec<Step<'_>>)> {
 }
 
 impl Evidence<'_> {
+    /// Of a list, the log has the difference from the one that its author saw. A list that waits
+    /// for a verdict is logged as it would stand.
+    fn is_logged_as(&self, sent: &Value, episode: &Episode) -> bool {
+        if !self.run.plan.node(&episode.node).is_list() {
+            return *sent == episode.value;
+        }
+        let (sent, logged, seen) = (items(sent), items(&episode.value), self.model.seen(episode));
+        let removed = episode.removed.as_ref().map(items).unwrap_or_default();
+        let is_merged = matches!(episode.outcome, Outcome::Contested { .. });
+        sent.iter().all(|item| logged.contains(item) || seen.contains(item))
+            && (is_merged || logged.iter().all(|item| sent.contains(item)))
+            && removed.iter().all(|item| seen.contains(item) && !sent.contains(item))
+    }
+
     pub(super) fn nothing_lost_or_doubled(&self) -> Checked {
         let mut logged = BTreeMap::new();
         for event in &self.model.events {
             let Body::Written(written) = &event.body else { continue };
-            for episode in &written.episodes {
+            // A rival that the rules bring back keeps its reason.
+            for episode in written.episodes.iter().filter(|episode| !episode.follows) {
                 let Some(tag) = episode.reason.as_ref().filter(|tag| tag.starts_with('#')) else {
                     continue;
                 };
@@ -92,15 +107,13 @@ impl Evidence<'_> {
                         receipt.revision
                     ));
                 };
-                let mut read =
-                    step.based_on.into_iter().flatten().filter(|(node, _)| *node != step.node);
+                let mut read = step.based_on.into_iter().flatten();
                 ensure!(
                     (revision, agent, &episode.node) == (receipt.revision, author, step.node)
-                        && step.value.is_none_or(|value| *value == episode.value)
-                        && read.all(|(node, _)| episode
-                            .inputs
-                            .iter()
-                            .any(|input| input.node == *node)),
+                        && step.value.is_none_or(|value| self.is_logged_as(value, episode))
+                        && read.all(|(node, _)| node.covers(step.node)
+                            || episode.run.as_ref().is_some_and(|run| node.covers(&run.node))
+                            || episode.inputs.iter().any(|input| input.node.covers(node))),
                     "revision {} is not the write that was acknowledged as that",
                     receipt.revision
                 );

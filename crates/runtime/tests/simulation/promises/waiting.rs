@@ -1,0 +1,90 @@
+//! A world that has not settled says why.
+
+use std::collections::BTreeSet;
+
+use mwa_protocol::*;
+
+use super::{
+    Checked, Evidence,
+    job::{due, is_a_persons},
+};
+use crate::{
+    job::{
+        Role,
+        team::{BAD_INPUT, OUTAGE},
+    },
+    plan::Plan,
+};
+
+/// Whether `above` is a parent, a look-up, a node whose runs write here, or a parent of what this
+/// node's runs write.
+fn may_wait_for(plan: &Plan, node: &NodeName, above: &NodeName) -> bool {
+    let writes = |owner, other| plan.recipe(owner).is_some_and(|recipe| recipe.may_write(&other));
+    let is_child =
+        |node: &NodeName| plan.parents(&plan.maps[0], node).iter().any(|it| it.covers(above));
+    is_child(node)
+        || plan.recipe(node).is_some_and(|recipe| recipe.may_read(above))
+        || writes(above, node.clone())
+        || plan.all_nodes().any(|other| is_child(&other) && writes(node, other))
+}
+
+impl Evidence<'_> {
+    /// There is always something that somebody can act on. In a job, each node that is stale or due
+    /// has such a cause at it or above it, and each cause is true.
+    pub(super) fn names_a_root_cause(&self) -> Checked {
+        let plan = &self.run.plan;
+        for view in self.present_views().filter(|view| !view.settled) {
+            let at = view.revision;
+            let causes: Vec<_> =
+                view.waiting.iter().filter(|it| it.cause != Cause::Upstream).collect();
+            ensure!(!causes.is_empty(), "revision {at} names no cause: {:?}", view.waiting);
+            if !plan.is_job() {
+                continue;
+            }
+            for waiting in &causes {
+                ensure!(
+                    self.is_true(waiting, view),
+                    "revision {at} gives a false cause: {waiting:?}"
+                );
+            }
+            let has_only_failed = causes.iter().all(|it| it.cause == Cause::Failed);
+            ensure!(view.stuck || !has_only_failed, "revision {at} does not read as stuck");
+
+            let (due, mut explained) = (due(plan, view), BTreeSet::new());
+            for node in plan.all_nodes() {
+                let leads_here = |above: &NodeName| may_wait_for(plan, &node, above);
+                if causes.iter().any(|it| it.node == node) || explained.iter().any(leads_here) {
+                    explained.insert(node);
+                } else {
+                    let waits =
+                        due.contains(&node) || view.facts.get(&node).is_some_and(|it| it.stale);
+                    ensure!(!waits, "revision {at} names no cause for {node}: {:?}", view.waiting);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An input that changes during a run is no failure, and neither are three lost claims.
+    fn is_true(&self, waiting: &Waiting, view: &WorldView) -> bool {
+        let (plan, node) = (&self.run.plan, &waiting.node);
+        let is_a_persons = |node: &NodeName| view.facts.get(node).is_some_and(is_a_persons);
+        match waiting.cause {
+            Cause::Failed => [OUTAGE, BAD_INPUT, "ran out 4 times", "user retracted this value"]
+                .iter()
+                .any(|reason| waiting.error.as_ref().is_some_and(|error| error.contains(reason))),
+            Cause::Person => {
+                waiting.conflict.is_some()
+                    || is_a_persons(node)
+                    || matches!(plan.role(node), Some(Role::Approval))
+            }
+            // Nothing writes beside a node that a person has taken over.
+            Cause::NoProducer => plan.all_nodes().any(|owner| {
+                is_a_persons(&owner)
+                    && plan.recipe(&owner).is_some_and(|recipe| recipe.may_write(node))
+            }),
+            Cause::LapBudget => false,
+            _ => true,
+        }
+    }
+}
