@@ -77,8 +77,11 @@ impl Pass<'_> {
             && blocking
             && (given_up && slot.dispute.is_none() || world.waits_for_a_failure(id, cycle));
 
+        let overtaken = !ready && slot.is_outstanding() && slot.claim.is_none();
+
         let rank = world.rank(id);
         self.trace.work |= ready;
+        file(&mut self.world.overtaken, rank, overtaken);
         file(&mut self.world.ready, rank, ready);
         file(&mut self.world.due, rank, due);
         file(&mut self.world.unsettled, rank, unsettled);

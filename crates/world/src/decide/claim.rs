@@ -16,9 +16,8 @@ use crate::{
 /// The answer to a request for work.
 pub(crate) enum Offer {
     Claim(Claim),
-    /// The node is no longer ready. Its `redo` is withdrawn, so that another is sent when it is.
-    Withdraw(NodeName),
-    Nothing,
+    /// Nothing is ready. These nodes were, so each `redo` is withdrawn, and sent anew when it is due.
+    Withdraw(Vec<NodeName>),
 }
 
 impl<S: Store> Rules<'_, S> {
@@ -102,11 +101,13 @@ impl<S: Store> Rules<'_, S> {
                 id,
             }));
         }
-        let is_overtaken = |&id: &SlotId| {
-            world[id].is_outstanding() && world[id].claim.is_none() && world.produces(agent, id)
+        let is_asked_for = |id: SlotId| {
+            let names = [world[id].name.as_str(), world[id].name.split().0];
+            world.produces(agent, id)
+                && selection.is_some_and(|all| names.iter().any(|&it| all.contains(it)))
         };
-        let overtaken = named.iter().filter_map(|node| world.id(node.as_str())).find(is_overtaken);
-        Ok(overtaken.map_or(Offer::Nothing, |id| Offer::Withdraw(world[id].name.clone())))
+        let overtaken = world.overtaken.iter().map(|&(_, id)| id).filter(|&id| is_asked_for(id));
+        Ok(Offer::Withdraw(overtaken.map(|id| world[id].name.clone()).collect()))
     }
 
     /// The first ready node, in dependency order, that nobody is working on.

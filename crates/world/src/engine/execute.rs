@@ -276,9 +276,11 @@ impl<S: Store> Engine<S> {
         // A node that became ready earlier in this batch is on offer too.
         self.follow_up(now)?;
         match self.rules(now)?.next_work(request)? {
-            Offer::Nothing => Ok(None),
-            Offer::Withdraw(node) => {
-                self.stage(Body::Resumed { agent: request.agent.clone(), node }, now).map(|_| None)
+            Offer::Withdraw(nodes) => {
+                for node in nodes {
+                    self.stage(Body::Resumed { agent: request.agent.clone(), node }, now)?;
+                }
+                Ok(None)
             }
             Offer::Claim(claim) => {
                 let claim = self.grant(claim, now)?.claim;

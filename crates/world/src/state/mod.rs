@@ -58,6 +58,8 @@ pub(crate) struct World {
     pub expiries: BTreeSet<(Time, Revision)>,
     pub track_record: TrackRecord,
     pub ready: BTreeSet<Rank>,
+    /// Slots with an unclaimed `redo` that are no longer ready.
+    pub overtaken: BTreeSet<Rank>,
     /// Slots that are owed a `redo`, or whose chain is to be stopped.
     pub due: BTreeSet<Rank>,
     /// Slots that are owed a [`Step`].
@@ -93,6 +95,7 @@ impl World {
             expiries: BTreeSet::new(),
             track_record: TrackRecord::default(),
             ready: BTreeSet::new(),
+            overtaken: BTreeSet::new(),
             due: BTreeSet::new(),
             review: BTreeSet::new(),
             held: BTreeSet::new(),

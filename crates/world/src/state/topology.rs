@@ -66,6 +66,7 @@ impl World {
         }
         self.backward_inputs = Default::default();
         self.ready.clear();
+        self.overtaken.clear();
         self.due.clear();
         self.review.clear();
         self.unsettled.clear();

@@ -270,3 +270,19 @@ fn a_member_that_is_produced_by_name_is_not_for_its_familys_producer() {
     table.write("user", "file[main]", 0);
     assert!(table.offer("p", "review").is_none() && table.offer("p", "review[main]").is_some());
 }
+
+#[test]
+fn a_members_redo_that_was_overtaken_is_announced_again() {
+    let mut table = Table::of("topic>plan plan>part[k] key[k]>part[k]");
+    table.produces("q", &["plan"]);
+    table.produces("p", &["part"]);
+    for node in ["topic", "key[a]", "key[b]"] {
+        table.write("user", node, 0);
+    }
+    table.produce("q", "plan", Json::Null, "same");
+    assert_eq!(table.redos("p").len(), 2);
+    table.write("user", "topic", 1);
+    assert!(table.offer("p", "part").is_none());
+    table.produce("q", "plan", Json::Null, "same");
+    assert_eq!(table.redos("p").len(), 2);
+}
