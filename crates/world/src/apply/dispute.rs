@@ -207,6 +207,7 @@ impl Pass<'_> {
             fact.back(Support {
                 author: author.clone(),
                 run: Revision::UNSET,
+                is_answer: false,
                 confidence,
                 inputs,
                 items: None,

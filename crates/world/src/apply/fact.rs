@@ -52,6 +52,7 @@ impl Pass<'_> {
                 is_adrift: false,
                 has_unbacked_items: false,
                 edits: 0,
+                missing: Vec::new(),
             })
         });
         slot.last_change = Some(Box::new(change));

@@ -139,14 +139,15 @@ impl Pass<'_> {
             }));
             inputs
         };
-        let inputs = follow(&fact.inputs, &fact.agent);
+        let mut supports = fact.supports.iter().filter(|_| self.world.has_runs());
+        let carrier = supports.find(|support| support.inputs == fact.inputs);
+        let inputs = follow(&fact.inputs, carrier.map_or(&fact.agent, |it| &it.author.agent));
         let supports = self.world.positions(id).flat_map(|position| &position.supports);
         let followed: Vec<_> = supports.map(|it| follow(&it.inputs, &it.author.agent)).collect();
         let supports = self.world.positions_mut(id).flat_map(|position| &mut position.supports);
         supports.zip(followed).for_each(|(support, inputs)| support.inputs = inputs);
         self.world.rest_on(id, inputs);
-        self.check_ground(id);
-        self.touch(id);
+        self.supports_changed(id);
     }
 
     pub(super) fn registered(

@@ -146,6 +146,16 @@ impl Pass<'_> {
         if !self.world.has_runs() || self.world[id].family.is_some() {
             return;
         }
+        // Which members a fact lacks can be told only while its families are as it read them.
+        let inputs = self.world[id].inputs();
+        if !inputs.iter().any(|basis| basis.partial && self.world.has_changed(basis)) {
+            let missing = self.world.missing(inputs);
+            if let Some(fact) = self.world[id].fact.as_mut().filter(|fact| fact.missing != missing)
+            {
+                fact.missing = missing;
+                self.trace.touched.insert(id);
+            }
+        }
         let slot = &mut self.world[id];
         if slot.is_set() && !slot.is_stale() {
             let waiting =

@@ -22,6 +22,14 @@ impl Pass<'_> {
         };
         let is_rejected = matches!(episode.outcome, Outcome::Rejected { .. });
         if is_rejected && !self.repeat_beaten(id, agent, episode)? {
+            // Another agent has the node. The run has lost a write to that, so it may never go on.
+            let is_taken = |&id: &SlotId| {
+                self.world.claim_on(&self.world[id]).is_some_and(|claim| claim.agent != *agent)
+            };
+            if let Some(owner) = self.world.id(run.node.as_str()).filter(is_taken) {
+                let over = &mut self.world[owner].runs.over;
+                *over = run.token.max(*over);
+            }
             return Ok(());
         }
         let (owner, token) = (self.slot(&run.node)?, run.token);
@@ -88,6 +96,7 @@ impl Pass<'_> {
         let chain = is_repeat.then(|| self.chain_of_change(id, agent));
         let changes = self.world[id].runs.changes_by(token).to_vec();
         self.world[id].runs.unfinished = None;
+        self.world[id].runs.has_answered = true;
         self.end_runs(id);
         self.reassess(id);
         // An answer that stays the same goes round a cycle too, if what lies beside it changes.
@@ -125,9 +134,8 @@ impl Pass<'_> {
         }
         let claim = self.world.claim_on(&self.world[id]).filter(|claim| claim.work);
         let token = claim.map(|claim| claim.token);
-        if self.world[id].runs.unfinished.take().is_some() || token.is_some() {
-            self.end_runs(id);
-        }
+        self.world[id].runs.unfinished = None;
+        self.end_runs(id);
         if let Some(token) = token {
             self.drop_claim(token);
             self.set_redo(id, RedoState::Idle);

@@ -14,11 +14,13 @@ use crate::state::{Author, Basis, Position, SlotId, Support, backed_items, union
 impl Pass<'_> {
     /// The support that an episode gives, still without its inputs.
     pub(super) fn support_of(&self, agent: &AgentName, episode: &Episode) -> Support {
+        let is_answer = episode.run.as_ref().is_some_and(|run| run.role == Role::Answer);
         let run = episode.run.as_ref().filter(|run| run.role == Role::Beside);
         let owner = run.and_then(|run| self.world.id(run.node.as_str()));
         Support {
             author: Author { agent: agent.clone(), owner },
             run: run.map_or(Revision::UNSET, |run| run.token),
+            is_answer,
             confidence: episode.confidence,
             inputs: Vec::new(),
             items: episode.removed.as_ref().map(|_| BTreeSet::new()),
@@ -64,6 +66,10 @@ impl Pass<'_> {
         let Some(fact) = self.world[id].fact.as_mut() else { return Ok(()) };
         let earlier = fact.position.place_of(&support).filter(|_| is_late);
         let kept = earlier.map(|place| fact.position.supports[place].inputs.clone());
+        if support.is_answer && rests {
+            // What lies beside the node is this run's now, so no earlier answer can carry the fact.
+            fact.position.withdraw(|earlier| earlier.is_answer && earlier.author != support.author);
+        }
         if !episode.follows {
             fact.position.back(Support { inputs: kept.unwrap_or(support.inputs), ..support });
         }
@@ -89,7 +95,7 @@ impl Pass<'_> {
         }
         if !episode.follows {
             let mut items = digests(&episode.value);
-            let is_answer = episode.run.as_ref().is_some_and(|run| run.role == Role::Answer);
+            let is_answer = support.is_answer;
             let own = list.place_of(&support);
             if self.has_seen_all(episode, list, &items) && !self.world.any_changed(&support.inputs)
             {

@@ -82,9 +82,9 @@ impl World {
         ids.map(|id| self[id].name.clone()).sorted().dedup().collect()
     }
 
-    /// The members that these inputs leave out, as far as they are still the ones that have failed.
+    /// The members that these inputs leave out, if none of the inputs has changed.
     pub fn missing(&self, inputs: &[Basis]) -> Vec<NodeName> {
-        let partial = inputs.iter().filter(|basis| basis.partial && !self.has_changed(basis));
+        let partial = inputs.iter().filter(|basis| basis.partial);
         let families = partial.filter_map(|basis| self[basis.slot].family.as_ref());
         let mut names = self.names_of(families.flat_map(|family| family.stuck.keys().copied()));
         let mut budget = Budget::for_names();
@@ -102,7 +102,7 @@ impl World {
                 inputs: self.named(&fact.position.inputs).collect(),
                 assumed: self
                     .names_of(slot.inputs().iter().filter(|it| it.assumed).map(|it| it.slot)),
-                missing: self.missing(slot.inputs()),
+                missing: fact.missing.clone(),
                 belongs_to: self.names_of(fact.position.owners().take(LISTED_SUPPORTERS)),
                 contested: slot.is_contested(),
                 valid_from: fact.valid_from,

@@ -18,6 +18,8 @@ pub(crate) enum Offer {
     Claim(Claim),
     /// Nothing is ready. These nodes were, so each `redo` is withdrawn, and sent anew when it is due.
     Withdraw(Vec<NodeName>),
+    /// The request is a retry, and the work that it was given is no longer wanted.
+    Release(Revision),
 }
 
 impl<S: Store> Rules<'_, S> {
@@ -83,7 +85,11 @@ impl<S: Store> Rules<'_, S> {
         let retried =
             |claim: &&Claim| claim.work && claim.agent == *agent && claim.id == request.id;
         if let Some(claim) = request.id.as_ref().and_then(|_| world.claims.values().find(retried)) {
-            return Ok(Offer::Claim(Claim { expires_at, ..claim.clone() }));
+            let id = claim.node.as_ref().and_then(|node| world.id(node.as_str()));
+            return Ok(match id.is_some_and(|id| world[id].is_outstanding()) {
+                true => Offer::Claim(Claim { expires_at, ..claim.clone() }),
+                false => Offer::Release(claim.token),
+            });
         }
         let named = world.selection(&request.nodes)?;
         let produced =

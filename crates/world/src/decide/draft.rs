@@ -158,11 +158,14 @@ impl<'a, S: Store> Rules<'a, S> {
         draft.valid_from = valid_from;
         match pin {
             true => draft.inputs.clear(),
-            false => self.complete_inputs(&mut draft)?,
+            false => self.assume_parents(&mut draft)?,
         }
         self.edit_list(&mut draft)?;
         if let Some((_, slot)) = draft.slot.filter(|(_, slot)| slot.value() == Some(&draft.value)) {
             self.keep_unread_changes(&mut draft, slot);
+        }
+        if let Some((id, _)) = draft.slot.filter(|_| draft.has_role(Role::Answer) && !pin) {
+            self.answer_for_what_lies_beside(&mut draft, id);
         }
         Ok(draft)
     }

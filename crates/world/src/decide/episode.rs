@@ -67,8 +67,9 @@ impl<S: Store> Rules<'_, S> {
         let ends_run = draft.has_role(Role::Answer)
             && (draft.ends_begun_run() || !slot.runs.beside.is_empty());
         let is_current = draft.inputs.iter().all(|input| input.outdated.is_none());
-        let has_the_say =
-            slot.has_changed_input() || fact.is_only_supported_by(&self.author(draft));
+        let has_the_say = slot.has_changed_input()
+            || draft.has_role(Role::Answer)
+            || fact.is_only_supported_by(&self.author(draft));
         ends_run || is_current && has_the_say
     }
 

@@ -154,18 +154,9 @@ impl<S: Store> Rules<'_, S> {
         Input { node: self.world[slot].name.clone(), revision, outdated, assumed }
     }
 
-    /// Adds the inputs that a write has without its author's saying so.
-    pub(super) fn complete_inputs(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
-        self.assume_parents(draft)?;
-        if let Some((id, _)) = draft.slot.filter(|_| draft.has_role(Role::Answer)) {
-            self.answer_for_what_lies_beside(draft, id);
-        }
-        Ok(())
-    }
-
     /// A parent that the author doesn't list counts as read now. So do a family's unlisted members.
     /// For a person, only parents that are set count.
-    fn assume_parents(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
+    pub(super) fn assume_parents(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
         let listed = draft.inputs.len();
         for parent in self.world.parent_names(&draft.node, draft.declared) {
             let slot = self.world.slot(parent.as_str());
@@ -197,7 +188,7 @@ impl<S: Store> Rules<'_, S> {
 
     /// Only another run can mend what this one wrote beside its node, so the answer rests on all
     /// that those facts do.
-    fn answer_for_what_lies_beside(&self, draft: &mut Draft<'_>, id: SlotId) {
+    pub(super) fn answer_for_what_lies_beside(&self, draft: &mut Draft<'_>, id: SlotId) {
         let (world, beside) = (self.world, &self.world[id].runs.beside);
         let Some(token) = draft.run.as_ref().map(|run| run.token).filter(|_| !beside.is_empty())
         else {

@@ -24,7 +24,7 @@ fn digests(items: &[Item]) -> FxHashSet<Digest> {
 impl<S: Store> Rules<'_, S> {
     /// A blind write only adds. One that names a list adds and removes what it changed in that one.
     pub(super) fn edit_list(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
-        let Some((_, slot)) = draft.slot.filter(|_| draft.declaration.strategy == Strategy::Merge)
+        let Some((id, slot)) = draft.slot.filter(|_| draft.declaration.strategy == Strategy::Merge)
         else {
             return Ok(());
         };
@@ -41,7 +41,8 @@ impl<S: Store> Rules<'_, S> {
         let written = draft.value.items();
         let is_new = |item: &Item| !seen.contains(&item.digest());
         let Some(fact) = slot.position() else {
-            if !seen.is_empty() {
+            // A producer's answer is all its own, whatever list it saw.
+            if !seen.is_empty() && !self.world.may_answer(draft.agent, id) {
                 draft.value = written.into_iter().filter(is_new).collect();
             }
             return Ok(());

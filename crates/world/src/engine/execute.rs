@@ -282,6 +282,10 @@ impl<S: Store> Engine<S> {
                 }
                 Ok(None)
             }
+            Offer::Release(token) => {
+                self.stage(Body::Released { token, expired: false, again: false }, now)?;
+                self.next_work(request, now)
+            }
             Offer::Claim(claim) => {
                 let claim = self.grant(claim, now)?.claim;
                 let world = self.world()?;

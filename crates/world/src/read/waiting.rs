@@ -56,8 +56,9 @@ impl World {
     fn pending_owner(&self, id: SlotId) -> Option<SlotId> {
         self[id].position()?.owners().find(|&owner| {
             let slot = &self[owner];
-            slot.blocking
-                && (slot.has_changed_input() || slot.expected || slot.runs.unfinished.is_some())
+            let is_due =
+                slot.has_changed_input() || slot.expected || slot.runs.unfinished.is_some();
+            slot.blocking && is_due || slot.claim.is_some()
         })
     }
 

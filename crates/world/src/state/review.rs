@@ -2,7 +2,7 @@
 //!
 //! `apply` only notes that a step is owed. `decide` logs it as an event of its own.
 
-use mwa_protocol::{Digest, Revision, limits};
+use mwa_protocol::{Digest, limits};
 
 use super::{
     Basis, Beaten, Comeback, Cycle, Dispute, Position, SlotId, World, backed_items, union,
@@ -63,7 +63,7 @@ impl World {
         };
         parents().all(|parent| !self[parent].is_set() && !self[parent].blocking)
             && parents().any(went)
-            && (self.has_producer(id) || slot.runs.over != Revision::UNSET)
+            && (self.has_producer(id) || slot.runs.has_answered)
             && !self.is_a_persons(id)
     }
 

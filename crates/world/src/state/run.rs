@@ -19,6 +19,7 @@ pub(crate) struct Runs {
     pub beside: BTreeMap<SlotId, Revision>,
     /// Claims that ran out since the last answer.
     pub lapses: u8,
+    pub has_answered: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

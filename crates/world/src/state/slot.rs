@@ -92,6 +92,8 @@ pub(crate) struct Standing {
     pub has_unbacked_items: bool,
     /// Edits of a `merge` list since it was last logged whole.
     pub edits: u32,
+    /// The failed members that it was made without.
+    pub missing: Vec<NodeName>,
 }
 
 /// An input, with the value that was read.

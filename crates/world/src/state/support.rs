@@ -38,6 +38,8 @@ pub(crate) struct Support {
     pub author: Author,
     /// The owner's run that last gave it.
     pub run: Revision,
+    /// It is the answer of a run for this very node.
+    pub is_answer: bool,
     pub confidence: Confidence,
     pub inputs: Vec<Basis>,
     /// The items that it backs, once a `merge` list has been edited.

@@ -286,3 +286,46 @@ fn a_members_redo_that_was_overtaken_is_announced_again() {
     table.produce("q", "plan", Json::Null, "same");
     assert_eq!(table.redos("p").len(), 2);
 }
+
+#[test]
+fn another_producers_earlier_answer_does_not_carry_the_node() {
+    let mut table = planner(PLANS[1]);
+    table.produces("q", &["plan"]);
+    table.produce("p", "plan", json!({"subq[1]": "a"}), "same");
+    table.write("user", "topic", 1);
+    table.produce("q", "plan", Json::Null, "same");
+    table.write("user", "topic", 0);
+    assert_eq!(table.waiting(), [("plan".into(), Cause::Redo)]);
+}
+
+#[test]
+fn a_parent_of_a_fact_beside_the_node_calls_for_a_run() {
+    let mut table = planner("topic>plan style>subq[k] answer[k]");
+    for style in 0..3 {
+        table.write("user", "style", style);
+        table.produce("p", "plan", json!({"subq[1]": "a"}), "same");
+        assert!(table.is_settled());
+    }
+}
+
+#[test]
+fn a_run_that_lost_a_write_to_another_agents_claim_stays_over() {
+    let mut table = planner(PLANS[0]);
+    let mut run = table.run("p", "plan");
+    table.pass_ms(1000);
+    table.run("other", "plan");
+    assert_eq!(run.write(&mut table, "subq[1]", "a").status, Rejected);
+    table.pass_ms(1000);
+    assert_eq!(run.answer(&mut table, 1).status, Rejected);
+}
+
+#[test]
+fn a_retried_request_gets_no_work_that_has_lapsed() {
+    let mut table = Table::of("file[k]>sum[k]");
+    table.produces("p", &["sum"]);
+    table.write("user", "file[a]", 0);
+    let request: NextWork = from(json!({"agent": "p", "id": "once"}));
+    assert!(table.call(request.clone()).work.is_some());
+    table.retract("user", "file[a]", "deleted");
+    assert!(table.call(request).work.is_none() && table.is_settled());
+}
