@@ -171,7 +171,10 @@ async fn a_cut_or_edited_export_is_refused_with_its_line_and_leaves_nothing() {
         (lines[..14].join("\n"), "line 14: the export is cut off"),
         (export[..export.len() - 20].to_owned(), "line 15: the line is cut off"),
         ([&lines[..3], &lines[4..]].concat().join("\n"), "line 4: the checksum"),
-        (export.replace("\"mwa_export\":1", "\"mwa_export\":2"), "line 1: the export has format 2"),
+        (
+            export.replacen("\"mwa_export\":", "\"mwa_export\":9", 1),
+            "line 1: the export has format 9",
+        ),
     ] {
         story.save(&broken);
         let (code, text) = story.run("import saved.jsonl --world copy").await;

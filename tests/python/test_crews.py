@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -25,6 +26,8 @@ def answer(value):
     print(json.dumps(value))
 def first_time():
     return open("calls").read().split().count(os.environ["MWA_AGENT"]) == 1
+def mwa(*arguments):
+    return subprocess.run([os.environ["MWA"], *arguments], stdout=subprocess.PIPE).stdout
 def wait_for(name):
     while not os.path.exists(name):
         time.sleep(0.02)
@@ -41,6 +44,7 @@ class Crew:
         self.environment = {
             **server.environment,
             "MWA_WORLD": self.world,
+            "MWA": str(MWA),
             "TMPDIR": str(self.temporary),
         }
         self.text = ""
@@ -89,6 +93,17 @@ class Crew:
 
     def get(self, path):
         return self.server.request("GET", f"/v1/worlds/{self.world}{path}")
+
+    def call(self, op, **fields):
+        return self.server.request("POST", f"/v1/worlds/{self.world}/call", {"op": op, **fields})
+
+    def fact(self, node):
+        return self.call("get_fact", node=node)["fact"]
+
+    def let_claims_run_out(self):
+        for claim in self.get("/claims")["claims"]:
+            self.call("renew", agent=claim["agent"], token=claim["token"], ttl_ms=1000)
+        until(lambda: not self.get("/claims")["claims"])
 
     def leftovers(self):
         tokens = self.server.request("GET", "/v1/tokens")["tokens"]
@@ -250,6 +265,77 @@ def test_replicas_share_a_family_in_a_world_that_exists_already(crew):
     assert "more" in crew.mwa("crew", "run", "crew.toml", "look", code=3)
 
 
+PLAN_BY_COMMAND = """
+    count = int(mwa("read", "limit", "--value") or 3)
+    for number in range(count):
+        mwa("write", f"ask[{number}]", str(number))
+    mwa("write", f"seen[{count}]", "true", "--independent")
+    answer(count)
+"""
+PLAN_BY_SDK = """
+    import asyncio
+    from mwa import WorldAgent
+    async def plan():
+        async with WorldAgent(name=os.environ["MWA_AGENT"]) as agent:
+            count = await agent.world.read("limit") or 3
+            for number in range(count):
+                await agent.world.write(f"ask[{number}]", number)
+            await agent.world.write(f"seen[{count}]", True, inputs=[])
+            return count
+    answer(asyncio.run(plan()))
+"""
+
+
+@pytest.mark.parametrize("code", [PLAN_BY_COMMAND, PLAN_BY_SDK], ids=["command", "sdk"])
+def test_a_members_look_ups_and_side_facts_are_part_of_its_run(crew, code):
+    crew.text = 'result = ["reply"]\n'
+    sources = {"task": ["plan"], "plan": [], "limit": [], "seen[n]": []}
+    crew.map(**sources, **{"ask[n]": ["reply[n]"], "reply[n]": []})
+    crew.member("plan", code, pass_env=["MWA"])
+    crew.member("reply", "answer(sum(inputs.values()) * 10)")
+    assert values(crew.run()) == [0, 10, 20]
+    assert crew.fact("ask[2]")["belongs_to"] == ["plan"]
+    crew.mwa("write", "limit", "2")
+    assert (values(crew.run()), crew.calls()) == ([0, 10], ["plan"])
+    assert crew.fact("ask[2]") is None and not crew.fact("seen[3]")["stale"]
+
+
+def test_only_a_partial_node_goes_on_without_failed_members(crew):
+    nodes = {"task": {}, "n[key]": {"affects": ["half[key]"]}, "some": {"partial": True}}
+    nodes |= {"half[key]": {"affects": ["some", "all"]}, "all": {}}
+    crew.server.request("PUT", f"/v1/worlds/{crew.world}", {"nodes": nodes})
+    for number in (1, 2, 4):
+        crew.mwa("write", f"n[{number}]", str(number))
+    crew.text = 'result = ["some", "all"]\n'
+    crew.nodes(nodes)
+    code = "(n,) = inputs.values(); assert n > 1 or os.path.exists('mend'), 'odd'; answer(n // 2)"
+    crew.member("half", code, max_restarts=1)
+    crew.member("some", "answer([sum(inputs.values()), json.loads(os.environ['MWA_MISSING'])])")
+    crew.member("all", "answer(sum(inputs.values()))")
+    (found,) = crew.run(code=9)["findings"]
+    assert (found["value"], found["missing"]) == ([3, ["half[1]"]], ["half[1]"])
+    assert "missing half[1]" in crew.mwa("crew", "run", "crew.toml", "look", code=9)
+    assert "AssertionError: odd" in crew.mwa("read", "--wait", code=4)
+    (crew.folder / "mend").touch()
+    crew.mwa("crew", "release", "crew.toml")
+    assert values(crew.run()) == [[3, []], 3]
+
+
+def test_a_run_says_when_it_waits_for_an_approval(crew):
+    approval = {"writers": [], "affects": ["published"]}
+    nodes = {"task": {"affects": ["draft"]}, "draft": {"affects": ["approval", "published"]}}
+    crew.text = 'result = ["published"]\n'
+    crew.nodes({**nodes, "approval": approval, "published": {}})
+    crew.member("draft", "answer(inputs['task'])")
+    crew.member("published", "answer(inputs['draft'])")
+    for task in ("one", "two"):
+        result = crew.run(task, code=4)
+        (waiting,) = result["waiting"]
+        assert "mwa write approval" in waiting and values(result) == []
+        crew.mwa("write", "approval", "yes")
+        assert values(crew.run(task)) == [task]
+
+
 def test_a_python_function_and_a_long_running_program_are_members(crew):
     crew.environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     crew.environment["PYTHONPATH"] = str(ROOT / "sdk/python/src")
@@ -306,6 +392,42 @@ def test_a_killed_run_leaves_nothing_and_resumes(crew, ending):
     assert (values(crew.run()), crew.calls()) == (["early", "late"], ["stubborn"])
 
 
+def test_work_is_done_after_a_member_the_runner_and_its_guardian_were_killed(crew):
+    code = """
+        if first_time():
+            os.kill(os.getpid(), 9)
+        open("started", "w"); wait_for("go"); answer(["done"])
+    """
+    crew.member("a", code)
+    running = crew.start("crew", "run", "crew.toml", "look")
+    until((crew.folder / "started").exists)
+    children = psutil.Process(running.pid).children()
+    (guardian,) = [child for child in children if "guard" in child.cmdline()]
+    guardian.kill()
+    running.kill()
+    running.communicate()
+    crew.let_claims_run_out()
+    assert crew.call("get_world")["waiting"][0]["cause"] == "redo"
+    (crew.folder / "go").touch()
+    assert values(crew.run()) == ["done"]
+
+
+def test_work_lands_after_the_machine_has_slept(crew):
+    crew.member("a", "open('started', 'w'); wait_for('go'); answer(['awake'])", replicas=2)
+    running = crew.start("crew", "run", "crew.toml", "look")
+    until((crew.folder / "started").exists)
+    running.send_signal(signal.SIGSTOP)
+    try:
+        crew.let_claims_run_out()
+    finally:
+        running.send_signal(signal.SIGCONT)
+    until(lambda: crew.get("/claims")["claims"])
+    (crew.folder / "go").touch()
+    output, errors = running.communicate()
+    assert "awake" in output and running.returncode == 0, output + errors
+    assert (len(crew.calls()), crew.leftovers()) == (1, [])
+
+
 def test_a_second_run_is_refused_and_success_ends_daemons_too(crew):
     crew.member("stubborn", STUBBORN)
     running = crew.start("crew", "run", "crew.toml", "look")
@@ -337,11 +459,17 @@ def test_the_time_budget_stops_a_run_cleanly(crew):
 
 @pytest.fixture
 def model():
-    """A stand-in for a paid API. Each of its `answers` costs a dollar."""
+    """A stand-in for a paid API. Each of its `answers` costs a dollar; `fault` may refuse one."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
+            if fault := api.fault():
+                self.send_response(fault[0])
+                for header in fault[1].items():
+                    self.send_header(*header)
+                self.end_headers()
+                return
             message = {"role": "assistant", "content": json.dumps({"value": api.answers.pop(0)})}
             usage = {"prompt_tokens": 1, "completion_tokens": 100}
             body = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
@@ -351,6 +479,7 @@ def model():
             self.wfile.write(json.dumps(body).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as api:
+        api.fault = lambda: None
         api.table = (
             f'[model]\nmodel = "ollama/x"\nbase_url = "http://127.0.0.1:{api.server_port}/v1"\n'
             "retries = 0\nmax_tokens = 100\nprice = { input = 0, output = 10000 }\n"
@@ -370,6 +499,34 @@ def test_prompt_members_keep_to_the_schema_and_the_cost_budget(crew, model):
     result = crew.run(code=4)
     assert (result["ending"], values(result), result["cost_usd"]) == ("out_of_money", [1], 2)
     assert values(crew.run()) == [1, 2]
+
+
+def test_a_hundred_prompts_get_through_faults_and_a_rate_limit(crew, model):
+    window_s, lock, served, refused = 0.1, threading.Lock(), [], []
+
+    def fault():
+        with lock:
+            if len(refused) < 8:
+                refused.append((503, {}))
+            elif sum(time.monotonic() - each < window_s for each in served) >= 2:
+                refused.append((429, {"Retry-After": str(window_s)}))
+            else:
+                return served.append(time.monotonic())
+            return refused[-1]
+
+    model.fault, model.answers = fault, [1] * 100
+    nodes = {"task": {}, "n[key]": {"affects": ["count[key]"]}}
+    nodes["count[key]"] = {"schema": {"type": "integer"}}
+    crew.server.request("PUT", f"/v1/worlds/{crew.world}", {"nodes": nodes})
+    crew.call(
+        "transact", agent="user", writes=[{"node": f"n[{n}]", "value": n} for n in range(100)]
+    )
+    crew.text = model.table.replace("retries = 0\n", "")
+    crew.nodes(nodes)
+    crew.add("count", prompt="Count.", replicas=8, max_restarts=0)
+    result = crew.run()
+    assert (values(result), result["ledger"]["failed"]) == ([1] * 100, 0)
+    assert 8 < len(refused) < 100
 
 
 def test_mistakes_are_refused_before_anything_starts(crew):

@@ -37,6 +37,6 @@ pub use retry::{Attempts, Pace, Transient};
 pub use run::Run;
 pub use run_file::RUN_VARIABLE;
 pub use session::{Proposal, Session};
-pub use settling::Unsettled;
+pub use settling::{Unsettled, explain};
 pub use subscription::Subscription;
 pub use world::World;

@@ -64,7 +64,9 @@ impl Reads {
 
 /// The runs of a client's handlers and producers that are in progress.
 #[derive(Debug, Default)]
-pub(crate) struct InProgress(Mutex<Vec<(WorldName, AgentName, Weak<Mutex<Reads>>)>>);
+pub(crate) struct InProgress(Mutex<Vec<Listed>>);
+
+type Listed = (WorldName, AgentName, Weak<Mutex<Reads>>);
 
 impl InProgress {
     pub(crate) fn add(&self, world: &WorldName, agent: &AgentName, run: &Arc<Mutex<Reads>>) {

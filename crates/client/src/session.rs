@@ -57,10 +57,17 @@ pub struct Session {
 impl World {
     /// A session to keep. Over a long life it reads many unrelated things, so a write rests only on
     /// the reads of its own node and of that node's parents on the map. In a process that a run
-    /// of this agent started, it is that run's session.
+    /// started, such as a crew's member, it is that run's session.
     pub fn session(&self, agent: AgentName) -> Session {
-        let inherited = self.inherited_run().filter(|run| run.agent == agent);
-        inherited.unwrap_or_else(|| Session { long_lived: true, ..self.task(agent) })
+        match self.inherited_run() {
+            Some(run) if run.agent == agent => run,
+            // Under another name its reads still count, but it cannot write for the run.
+            Some(run) => {
+                run.reads.lock().run = None;
+                Session { agent, ..run }
+            }
+            None => Session { long_lived: true, ..self.task(agent) },
+        }
     }
 
     /// A session for one piece of work, as each run of a handler gets: a write rests on every read.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mwa_protocol::{Cause, GetWorld, Revision, Waiting};
+use mwa_protocol::{Cause, GetWorld, Revision, Waiting, WorldName};
 use tokio::time::Instant;
 
 use crate::{Error, World, lease::milliseconds};
@@ -21,11 +21,24 @@ pub enum Unsettled {
 
 fn causes(waiting: &[Waiting]) -> String {
     let roots = waiting.iter().filter(|waiting| waiting.cause != Cause::Upstream).take(5);
-    let cause = |Waiting { node, detail, error, .. }: &Waiting| {
-        let trace = error.iter().flat_map(|error| error.lines().skip(1));
-        trace.fold(format!("\n{node}: {detail}"), |text, line| text + "\n  " + line)
+    roots.map(|waiting| format!("\n{}: {}", waiting.node, explain(waiting, None))).collect()
+}
+
+/// Why a node waits, with the command that a person is to type, for `world` if one is given. The
+/// trace of a failure follows on indented lines.
+pub fn explain(waiting: &Waiting, world: Option<&WorldName>) -> String {
+    let Waiting { node, cause, detail, conflict, error, .. } = waiting;
+    let world = world.map(|world| format!(" --world {world}")).unwrap_or_default();
+    let summary = match (cause, conflict, shlex::try_quote(node.as_str())) {
+        (Cause::Person, Some(id), _) => format!("{detail}. See `mwa conflicts {id}{world}`"),
+        (Cause::Person, None, Ok(node)) => {
+            format!("{detail}. Type `mwa write {node} VALUE{world}`")
+        }
+        _ => detail.clone(),
     };
-    roots.map(cause).collect()
+    // The detail has the error's first line.
+    let trace = error.iter().flat_map(|error| error.lines().skip(1));
+    trace.fold(summary.replace('\n', "\\n"), |text, line| text + "\n  " + line)
 }
 
 impl World {

@@ -5,8 +5,8 @@ use std::{convert::Infallible, time::Duration};
 use futures::future::try_join_all;
 use mwa_client::{Lease, Method, World};
 use mwa_protocol::{
-    Acquire, AgentName, Code, GetClaims, GetFact, GetWorld, Problem, Release, Time, TokenView,
-    Tokens,
+    Acquire, AgentName, Code, GetClaims, GetFact, GetWorld, Problem, Release, Revision, Time,
+    TokenView, Tokens,
 };
 use serde::Deserialize;
 
@@ -28,6 +28,8 @@ pub(crate) struct Turn {
     pub lease: Lease,
     pub taken_at: Time,
     pub facts: Facts,
+    /// That of `facts`, which is after any clean-up.
+    pub revision: Revision,
 }
 
 pub(crate) fn new_id() -> String {
@@ -79,13 +81,14 @@ impl Turn {
         let taken_at =
             Time::from_micros(answer.claim.expires_at.micros() - TERM_MS.cast_signed() * 1000);
         let lease = world.keep(answer.claim, TERM);
-        let mut facts = world.all(GetWorld::default()).await?.facts;
-        let last = facts.get(ledger::RUN).map(|fact| RunRecord::deserialize(fact.value.json()));
+        let mut view = world.all(GetWorld::default()).await?;
+        let last =
+            view.facts.get(ledger::RUN).map(|fact| RunRecord::deserialize(fact.value.json()));
         if let Some(Ok(unended @ RunRecord { ending: None, .. })) = last {
-            clean_up_after(world, unended, &facts).await?;
-            facts = world.all(GetWorld::default()).await?.facts;
+            clean_up_after(world, unended, &view.facts).await?;
+            view = world.all(GetWorld::default()).await?;
         }
-        Ok(Self { lease, taken_at, facts })
+        Ok(Self { lease, taken_at, facts: view.facts, revision: view.revision })
     }
 }
 

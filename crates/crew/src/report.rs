@@ -113,7 +113,12 @@ pub(crate) fn findings(crew: &Crew, facts: &Facts) -> Vec<Finding> {
 }
 
 /// What still stands in the way, besides the members in quarantine.
-pub(crate) fn obstacles(crew: &Crew, view: &WorldView, members: &[Entry]) -> Vec<String> {
+pub(crate) fn obstacles(
+    crew: &Crew,
+    world: &WorldName,
+    view: &WorldView,
+    members: &[Entry],
+) -> Vec<String> {
     let produces = |node: &NodeName| {
         crew.members.iter().flat_map(|member| &member.produces).any(|name| name.covers(node))
     };
@@ -125,10 +130,7 @@ pub(crate) fn obstacles(crew: &Crew, view: &WorldView, members: &[Entry]) -> Vec
         Cause::Failed if waiting.agents.iter().any(is_out) => false,
         _ => concerns(crew, &waiting.node),
     });
-    let explained = |Waiting { node, detail, error, .. }: &Waiting| {
-        let trace = error.iter().flat_map(|error| error.lines().skip(1));
-        trace.fold(format!("{node}: {detail}"), |text, line| text + "\n  " + line)
-    };
+    let explained = |it: &Waiting| format!("{}: {}", it.node, mwa_client::explain(it, Some(world)));
     let mut obstacles: Vec<_> = stuck.map(explained).collect();
     // A world counts as settled while an input that nobody produces is unset.
     if let Some(map) = &crew.map {

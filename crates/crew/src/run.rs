@@ -90,8 +90,8 @@ impl Run<'_> {
     async fn perform_guarded(&self, id: String, began: Instant) -> Result<Report, Error> {
         let (crew, world) = (self.crew, &self.world);
         let has_our_map = setup::create_world(crew, world).await?;
-        let Turn { mut lease, taken_at, facts: before } = Turn::take(world, &id, TERM * 2).await?;
-        let whole_run = GetLog { after: lease.token(), ..GetLog::default() };
+        let Turn { mut lease, taken_at, facts: before, revision } =
+            Turn::take(world, &id, TERM * 2).await?;
         if !has_our_map {
             setup::adapt_map(crew, world).await?;
         }
@@ -128,7 +128,7 @@ impl Run<'_> {
             async { Ok(world.all(GetWorld::default()).await?) },
             recovery::tokens_of(world, &record),
         )?;
-        let waiting = report::obstacles(crew, &view, &members);
+        let waiting = report::obstacles(crew, world.name(), &view, &members);
         let ending = match ending {
             Ending::Finished if !waiting.is_empty() => Ending::Blocked,
             ending => ending,
@@ -138,6 +138,7 @@ impl Run<'_> {
             .map(|folder| format!("the folder {}", folder.display()))
             .chain(tokens.iter().map(|token| format!("the token {}", token.id)))
             .collect();
+        let whole_run = GetLog { after: revision, ..GetLog::default() };
         let (mut log, ()) = tokio::try_join!(
             async { Ok(world.all(whole_run).await?.events) },
             record.end(world, ending),

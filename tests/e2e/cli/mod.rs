@@ -3,6 +3,7 @@
 mod demo;
 mod facts;
 mod projects;
+mod runs;
 mod streams;
 
 use std::{

@@ -3,17 +3,13 @@
 use std::{future::pending, time::Duration};
 
 use mwa_client::{
-    Agent, World,
+    World,
     protocol::{Claim, Code, GetClaims, GetWorld},
 };
 use serde_json::{Value, json};
 
-use super::{Heard, map, new_world, settle};
+use super::{Heard, agent, map, new_world, settle};
 use crate::support::{Server, eventually};
-
-fn agent() -> Agent {
-    Agent::new("worker".parse().unwrap())
-}
 
 async fn claims(world: &World) -> Vec<Claim> {
     world.call(GetClaims::default()).await.unwrap().claims

@@ -2,20 +2,25 @@
 
 mod agents;
 mod connections;
+mod runs;
 mod scenarios;
 
 use std::sync::{Arc, Mutex};
 
-use mwa_client::{World, protocol::GetWorld};
+use mwa_client::{Agent, World};
 use serde_json::{Value, json};
 
 use crate::support::{PATIENCE, Server};
 
 fn map() -> Value {
     json!({"nodes": {
-        "source": {"affects": ["copy"]}, "copy": {}, "note": {},
+        "source": {"affects": ["copy"]}, "copy": {}, "note": {}, "doc[key]": {},
         "item[key]": {"affects": ["review[key]", "report"]}, "review[key]": {}, "report": {},
     }})
+}
+
+fn agent() -> Agent {
+    Agent::new("worker".parse().unwrap())
 }
 
 async fn new_world(server: &Server, map: Value) -> World {
@@ -23,9 +28,7 @@ async fn new_world(server: &Server, map: Value) -> World {
 }
 
 async fn settle(world: &World) {
-    let wait_ms = Some(PATIENCE.as_millis() as u64);
-    let view = world.call(GetWorld { wait_ms, ..GetWorld::default() }).await.unwrap();
-    assert!(view.settled, "{:?}", view.waiting);
+    world.settled(PATIENCE).await.unwrap();
 }
 
 /// What handlers have noted down.

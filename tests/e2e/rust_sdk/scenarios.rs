@@ -148,10 +148,8 @@ fn agent(name: &str, step: &Value, heard: &Heard<Value>) -> Agent {
         });
     }
     for handler in list(&step["produces"]).iter().cloned() {
-        agent = agent.produces(&text(&handler["node"]), move |mut redo, session| {
+        agent = agent.produces(&text(&handler["node"]), move |redo, session| {
             let handler = handler.clone();
-            // What it read last time comes back as an input, and must not count twice.
-            redo.inputs.retain(|node, _| !list(&handler["reads"]).contains(&json!(node)));
             async move { sum(redo.inputs.into_values().collect(), &handler, &session).await }
         });
     }

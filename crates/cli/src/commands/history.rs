@@ -26,6 +26,7 @@ pub async fn run(Args { node }: Args, shared: &Shared) -> Result<Exit> {
                     Some(removed) => narration::edit(&episode.value, removed),
                     None => narration::value(&episode.value),
                 },
+                Action::Retraction if episode.follows => "(went by itself)".to_owned(),
                 Action::Retraction => "(retraction)".to_owned(),
             };
             let ruled = episode.resolution.as_ref().map(narration::resolution);

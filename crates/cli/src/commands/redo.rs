@@ -27,7 +27,7 @@ pub async fn run(Args { node, failed, author }: Args, shared: &Shared) -> Result
     let place = node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let answer = shared.world().await?.call(Resume { agent: author.agent, node, failed }).await?;
     let outcome = if answer.changed {
-        format!("Asked for a redo of {}.", output::count(answer.count, "node"))
+        format!("A redo of {} was asked for.", output::count(answer.count, "node"))
     } else {
         format!("There is nothing to redo{place}. `mwa status` shows what is waiting.")
     };

@@ -46,18 +46,18 @@ fn tree(why: &Why) -> Vec<Line> {
     // Each fact, whether it was assumed, the margin of its own line and that of those under it.
     let mut pending = vec![((&root.node, root.fact.revision), false, String::new(), String::new())];
     while let Some((fact @ (node, revision), assumed, branch, margin)) = pending.pop() {
-        let start = Line::new(Tone::Faint, branch)
-            .then(Tone::Warning, if assumed { "assumed " } else { "" });
+        let start = Line::new(Tone::Faint, branch);
+        let mark = if assumed { " assumed" } else { "" };
         let Some(step) = steps.get(&fact).filter(|_| shown.insert(fact)) else {
             let remark = match revision {
                 Revision::UNSET => " was unset".to_owned(),
                 _ if steps.contains_key(&fact) => format!(" (revision {revision}), as above"),
                 _ => format!(" (revision {revision}), past --limit"),
             };
-            lines.push(start.plain(node).then(Tone::Faint, remark));
+            lines.push(start.plain(node).then(Tone::Faint, remark).then(Tone::Warning, mark));
             continue;
         };
-        lines.push(start.join(&headline(step)));
+        lines.push(start.join(&headline(step)).then(Tone::Warning, mark));
         let rail = if step.fact.inputs.is_empty() { "  " } else { "│ " };
         lines.extend(
             remarks(step).map(|remark| Line::new(Tone::Faint, format!("{margin}{rail}{remark}"))),

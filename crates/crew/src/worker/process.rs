@@ -24,6 +24,8 @@ const TAIL_BYTES: usize = 2000;
 const KEPT_BYTES: usize = 16 * 1024;
 /// Hiding a shorter value would only garble the text.
 const SHORTEST_SECRET: usize = 6;
+/// Hidden, so that a member that lists or empties its temporary folder passes it by.
+const RUN_FOLDER: &str = ".mwa";
 /// The system bounds the length of a variable.
 const MISSING_NAMED: usize = 100;
 /// Longer than a keeper takes to end everything.
@@ -49,8 +51,10 @@ impl Process {
         let (stage, name) = (worker.stage, &worker.entry.name);
         let answers_on_stdout = matches!(worker.member.kind, Kind::Command(_));
         let scratch = stage.scratch(name);
-        let (mut command, run_file) =
-            (stage.run.helpers.keeper(executable, &scratch), scratch.join(".mwa-run"));
+        let (mut command, run_file) = (
+            stage.run.helpers.keeper(executable, &scratch),
+            scratch.join(RUN_FOLDER).join("run.jsonl"),
+        );
         if let Some((_, missing)) = run {
             let missing = &missing[..missing.len().min(MISSING_NAMED)];
             command.env(RUN_VARIABLE, &run_file).env("MWA_MISSING", json!(missing).to_string());
@@ -69,7 +73,10 @@ impl Process {
             .map_err(unstarted)?;
         // Only now, as the keeper removes the folder whatever becomes of this process.
         DirBuilder::new().mode(0o700).create(&scratch).map_err(unstarted)?;
-        run.map_or(Ok(()), |(run, _)| run.share(&run_file)).map_err(unstarted)?;
+        if let Some((run, _)) = run {
+            DirBuilder::new().create(scratch.join(RUN_FOLDER)).map_err(unstarted)?;
+            run.share(&run_file).map_err(unstarted)?;
+        }
         let tail = tokio::spawn(tail(keeper.stderr.take().expect("piped")));
         Ok(Self {
             lifeline: keeper.stdin.take().expect("piped"),

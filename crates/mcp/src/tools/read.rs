@@ -187,6 +187,7 @@ fn standing(node: &NodeName, fact: Option<&Fact>, value_bytes: usize) -> Json {
 }
 
 fn episode(episode: &EpisodeView) -> Json {
+    let removed = episode.removed.iter().filter_map(|items| items.as_array()).flatten().cloned();
     let entry = json!({
         "revision": episode.revision,
         "time": episode.time,
@@ -194,7 +195,7 @@ fn episode(episode: &EpisodeView) -> Json {
         "action": episode.action,
         "status": episode.status,
         "confidence": episode.confidence,
-        "removed": episode.removed.iter().flat_map(|items| fit(items.as_array().into_iter().flatten().cloned(), VALUE_BYTES)).collect::<Vec<_>>(),
+        "removed": fit(removed, VALUE_BYTES),
         "reason": episode.reason,
         "verdict": episode.resolution.as_ref().map(|verdict| excerpt(&verdict.reason)),
     });

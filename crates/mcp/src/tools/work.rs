@@ -171,7 +171,9 @@ impl Visit<'_> {
         let request = GetWorld { limit, wait_ms, or_stuck: true, ..GetWorld::default() };
         let world = self.link().call(request).await?;
         let waiting = world.waiting.iter().map(|waiting| {
-            json!({"node": waiting.node, "cause": waiting.cause, "detail": excerpt(&waiting.detail)})
+            let text = mwa_client::explain(waiting, Some(self.link().world()));
+            let detail = excerpt(text.lines().next().unwrap_or_default());
+            json!({"node": waiting.node, "cause": waiting.cause, "detail": detail})
         });
         let timed_out = !world.settled && !world.stuck;
         let mut body = json!({"timed_out": timed_out, "waiting": fit(waiting, VALUE_BYTES)});

@@ -178,14 +178,15 @@ pub fn show_waiting(waiting: &[Waiting]) -> Result<()> {
 
 fn waiting_lines(waiting: &[Waiting]) -> Vec<Line> {
     let (mut lines, mut traces) = (Vec::new(), BTreeSet::new());
-    for Waiting { node, detail, error, .. } in waiting.iter().take(WAITING_SHOWN) {
-        lines.push(Line::new(Tone::Strong, format!("  {node}")).plain(format!(": {detail}")));
-        // The detail has the first line, and the members of a family often fail alike.
-        if let Some((_, trace)) = error.as_ref().and_then(|error| error.split_once('\n'))
-            && traces.len() < TRACES_SHOWN
-            && traces.insert(trace)
-        {
-            lines.extend(trace.lines().map(|line| Line::new(Tone::Faint, format!("    {line}"))));
+    for waiting in waiting.iter().take(WAITING_SHOWN) {
+        let text = mwa_client::explain(waiting, None);
+        let (summary, trace) = text.split_once('\n').unwrap_or((&text, ""));
+        lines.push(
+            Line::new(Tone::Strong, format!("  {}", waiting.node)).plain(format!(": {summary}")),
+        );
+        // The members of a family often fail alike.
+        if !trace.is_empty() && traces.len() < TRACES_SHOWN && traces.insert(trace.to_owned()) {
+            lines.extend(trace.lines().map(|line| Line::new(Tone::Faint, format!("  {line}"))));
         }
     }
     if let more @ 1.. = waiting.len().saturating_sub(WAITING_SHOWN) {
