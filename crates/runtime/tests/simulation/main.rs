@@ -34,6 +34,8 @@ use crate::{
 const USUAL_SEEDS: Range<u64> = 0..150;
 /// Each thing that the simulation is for must happen at least once in this many seeds.
 const SEEDS_FOR_EACH_KIND: u64 = 150;
+/// Each of these has shown a fault of the rules. Any change to what draws on the dice changes them.
+const PAST_FAILURES: [u64; 5] = [187, 192, 229, 279, 535];
 const MOST_FAILURES: usize = 20;
 
 const SIGHTINGS: [Sighting; 13] = [
@@ -143,19 +145,21 @@ impl Tally {
     }
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("MWA_SEEDS") else { return USUAL_SEEDS };
+fn seeds() -> Vec<u64> {
+    let Ok(range) = std::env::var("MWA_SEEDS") else {
+        return USUAL_SEEDS.chain(PAST_FAILURES).collect();
+    };
     let bounds =
         range.split_once("..").and_then(|(first, end)| first.parse().ok().zip(end.parse().ok()));
-    bounds.map(|(first, end)| first..end).expect("write MWA_SEEDS like 0..1000")
+    bounds.map(|(first, end)| (first..end).collect()).expect("write MWA_SEEDS like 0..1000")
 }
 
 #[test]
 fn the_promises_hold_through_random_faults() {
     let (seeds, mut tally, mut failed) = (seeds(), Tally::default(), Vec::new());
-    for seed in seeds.clone() {
+    for &seed in &seeds {
         let run = Run::of(seed, None);
-        if seeds.end - seeds.start == 1 {
+        if seeds.len() == 1 {
             for node in &run.plan.nodes {
                 run.plan
                     .recipe(&node.name)

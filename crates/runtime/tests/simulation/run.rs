@@ -128,9 +128,9 @@ pub struct Simulation {
     halted: CancellationToken,
 }
 
-/// Any other seed gives agents that act at random.
-fn is_job(seed: u64) -> bool {
-    seed % 2 == 1
+/// An even seed gives agents that act at random, and an odd one a job.
+fn plan(seed: u64, dice: &Dice) -> Plan {
+    if seed.is_multiple_of(2) { Plan::new(dice) } else { job::plan(dice, seed % 10 == 3) }
 }
 
 pub fn unavailable(cause: &str) -> Problem {
@@ -194,7 +194,7 @@ impl Simulation {
     fn new(seed: u64, bug: Option<Bug>) -> Self {
         let dice = Dice::new(seed);
         Self {
-            plan: if is_job(seed) { job::plan(&dice) } else { Plan::new(&dice) },
+            plan: plan(seed, &dice),
             has_adviser: dice.chance(0.7),
             dice,
             bug,

@@ -1,6 +1,6 @@
 //! A random job: sources, producers whose results follow from what they read, and approval steps.
 //!
-//! A node reads only earlier nodes and writes only later ones, so a job has a right result.
+//! A result depends only on earlier nodes, and a run writes only later ones, so a job has a right end.
 
 mod recipe;
 pub mod team;
@@ -23,8 +23,8 @@ pub enum Role {
 }
 
 /// Every job has a family of sources, its producer, and a node that this one writes beside.
-pub fn plan(dice: &Dice) -> Plan {
-    let mut job = Job { dice, nodes: Vec::new(), roles: Vec::new(), edges: Vec::new() };
+pub fn plan(dice: &Dice, glances: bool) -> Plan {
+    let mut job = Job { dice, glances, nodes: Vec::new(), roles: Vec::new(), edges: Vec::new() };
     job.add(Role::Source, true, "arbiter");
     job.add(Role::Source, dice.chance(0.4), "arbiter");
     job.add_produced(true, vec![0]);
@@ -49,6 +49,8 @@ pub fn plan(dice: &Dice) -> Plan {
 
 struct Job<'a> {
     dice: &'a Dice,
+    /// Runs first read what they write to, so they replace each other's values and wake each other.
+    glances: bool,
     nodes: Vec<Node>,
     roles: Vec<Role>,
     edges: Vec<(usize, usize)>,
@@ -106,6 +108,10 @@ impl Job<'_> {
         for owner in owners {
             let Role::Produced(recipe) = &mut self.roles[owner] else { unreachable!() };
             recipe.write_beside(dice, &self.nodes[node]);
+            // A run that wrote back a list would keep its old items, and the past would show.
+            if self.glances && !self.nodes[node].is_list() {
+                recipe.glance_at(&self.nodes[node]);
+            }
         }
     }
 

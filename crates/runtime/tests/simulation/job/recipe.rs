@@ -25,6 +25,8 @@ pub struct Recipe {
 enum Part {
     /// Reads one of these.
     LookUp(Vec<NodeName>),
+    /// Reads a node or family that the run may write to, and makes nothing of it.
+    Glance(NodeName),
     /// Perhaps writes this node.
     Write(NodeName),
 }
@@ -32,6 +34,7 @@ enum Part {
 pub enum Step {
     /// The driver hands what it finds to [`Attempt::take`].
     LookUp(NodeName),
+    Glance(NodeName),
     Write(NodeName, u64),
     /// None if the run fails.
     End(Option<u64>),
@@ -63,9 +66,24 @@ impl Recipe {
         }
     }
 
+    /// Has each run read all of a node or family before it writes there.
+    pub fn glance_at(&mut self, node: &Node) {
+        let glance = Part::Glance(node.name.clone());
+        if !self.parts.contains(&glance) {
+            self.parts.insert(0, glance);
+        }
+    }
+
+    pub fn glances(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Glance(_)))
+    }
+
     pub fn may_read(&self, node: &NodeName) -> bool {
-        let covers = |names: &[NodeName]| names.iter().any(|name| name.covers(node));
-        self.parts.iter().any(|part| matches!(part, Part::LookUp(names) if covers(names)))
+        self.parts.iter().any(|part| match part {
+            Part::LookUp(names) => names.iter().any(|name| name.covers(node)),
+            Part::Glance(name) => name.covers(node),
+            Part::Write(_) => false,
+        })
     }
 
     pub fn may_write(&self, node: &NodeName) -> bool {
@@ -98,6 +116,7 @@ impl Attempt<'_> {
                 Some(Part::LookUp(names)) => {
                     Step::LookUp(names[choice as usize % names.len()].clone())
                 }
+                Some(Part::Glance(name)) => Step::Glance(name.clone()),
                 Some(Part::Write(_)) if choice % 2 == 0 => continue,
                 Some(Part::Write(node)) => Step::Write(node.clone(), number % 3),
                 None if self.recipe.is_fragile && choice % 4 == 0 => Step::End(None),

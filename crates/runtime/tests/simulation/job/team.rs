@@ -119,7 +119,8 @@ impl Worker {
                 return self.fail(node, token, reads, OUTAGE).await;
             }
             match attempt.step() {
-                Step::LookUp(name) => attempt.take(self.look_up(name, &mut reads).await?),
+                Step::LookUp(name) => attempt.take(self.look_up(name, true, &mut reads).await?),
+                Step::Glance(name) => _ = self.look_up(name, false, &mut reads).await?,
                 Step::Write(beside, number) => {
                     send(simulation, self.write(beside, number, token, &reads), true).await?;
                     simulation.note(Sighting::WrittenBeside);
@@ -148,6 +149,7 @@ impl Worker {
     async fn look_up<'a>(
         &self,
         name: NodeName,
+        may_be_untied: bool,
         reads: &'a mut Reads,
     ) -> Result<&'a Values, Problem> {
         let simulation = &self.simulation;
@@ -159,8 +161,8 @@ impl Worker {
                 true => view.revision,
                 false => view.facts.get(&name).map(|fact| fact.revision).unwrap_or_default(),
             };
-            let sent =
-                if simulation.dice.chance(0.2) { &mut reads.untied } else { &mut reads.based_on };
+            let is_untied = may_be_untied && simulation.dice.chance(0.2);
+            let sent = if is_untied { &mut reads.untied } else { &mut reads.based_on };
             sent.insert(name.clone(), revision);
             let values = view.facts.into_iter().map(|(node, fact)| (node, fact.value));
             reads.values.insert(name.clone(), values.collect());

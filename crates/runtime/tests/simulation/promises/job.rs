@@ -66,6 +66,7 @@ fn run(plan: &Plan, node: &NodeName, values: &Values, missing: &[NodeName]) -> O
                 attempt.take(&read(std::slice::from_ref(&name), missing));
                 reads.push(name);
             }
+            Step::Glance(_) => {}
             Step::Write(other, number) => {
                 beside.push((other.clone(), plan.node(&other).value(number), reads.len()));
             }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     job::{
-        Role,
+        Recipe, Role,
         team::{BAD_INPUT, OUTAGE},
     },
     plan::Plan,
@@ -50,16 +50,21 @@ impl Evidence<'_> {
             let has_only_failed = causes.iter().all(|it| it.cause == Cause::Failed);
             ensure!(view.stuck || !has_only_failed, "revision {at} does not read as stuck");
 
-            let (due, mut explained) = (due(plan, view), BTreeSet::new());
-            for node in plan.all_nodes() {
-                let leads_here = |above: &NodeName| may_wait_for(plan, &node, above);
-                if causes.iter().any(|it| it.node == node) || explained.iter().any(leads_here) {
-                    explained.insert(node);
-                } else {
-                    let waits =
-                        due.contains(&node) || view.facts.get(&node).is_some_and(|it| it.stale);
-                    ensure!(!waits, "revision {at} names no cause for {node}: {:?}", view.waiting);
-                }
+            let stale =
+                view.facts.iter().filter(|(_, fact)| fact.stale).map(|(node, _)| node.clone());
+            let mut unexplained: BTreeSet<_> = plan.all_nodes().collect();
+            let mut explained: Vec<_> =
+                causes.iter().filter_map(|it| unexplained.take(&it.node)).collect();
+            while let Some(above) = explained.pop() {
+                explained
+                    .extend(unexplained.extract_if(.., |node| may_wait_for(plan, node, &above)));
+            }
+            for node in stale.chain(due(plan, view)) {
+                ensure!(
+                    !unexplained.contains(&node),
+                    "revision {at} names no cause for {node}: {:?}",
+                    view.waiting
+                );
             }
         }
         Ok(())
@@ -83,7 +88,10 @@ impl Evidence<'_> {
                 is_a_persons(&owner)
                     && plan.recipe(&owner).is_some_and(|recipe| recipe.may_write(node))
             }),
-            Cause::LapBudget => false,
+            Cause::LapBudget => {
+                plan.recipe(node).is_some()
+                    && plan.all_nodes().any(|it| plan.recipe(&it).is_some_and(Recipe::glances))
+            }
             _ => true,
         }
     }

@@ -1,0 +1,192 @@
+//! What each fact rests on, and whether that makes it stale. Staleness is recomputed each time from
+//! the values that were read, with none of the digests or marks that the engine keeps.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mwa_protocol::{
+    Digest, NodeName, Revision,
+    event::{Episode, Input, Written},
+};
+
+use super::{Facts, Model, Standing, items};
+use crate::plan::{KEYS, Map, position};
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Support {
+    is_a_persons: bool,
+    inputs: Vec<(NodeName, Revision)>,
+    /// It also rests on those members of a family that have not failed, which the log does not name.
+    is_partial: bool,
+    /// The items of a list that its author wrote, or read and left in.
+    items: Vec<Digest>,
+    /// It is what an edited list was said to rest on as a whole, which backs nothing by itself.
+    is_a_sum: bool,
+    /// The token of the run that gave it.
+    run: Option<Revision>,
+}
+
+impl Support {
+    fn lists(&self, node: &NodeName) -> bool {
+        self.inputs.iter().any(|(input, _)| input == node)
+    }
+
+    /// Whether it lists a member beside that member's family. The log does not then say which
+    /// value of the member the family's entry stands for, so the model lets the member's count.
+    fn lists_a_member_twice(&self) -> bool {
+        let members = || self.inputs.iter().filter(|(input, _)| input.split().1.is_some());
+        let mut families = self.inputs.iter().filter(|(input, _)| input.split().1.is_none());
+        families.any(|(family, _)| members().any(|(member, _)| family.covers(member)))
+    }
+}
+
+impl<'a> Model<'a> {
+    pub(super) fn support(&self, written: &Written, episode: &Episode) -> Support {
+        let removed = episode.removed.as_ref().map(items).unwrap_or_default();
+        let mut items = [self.seen(episode), items(&episode.value)].concat();
+        items.retain(|item| !removed.contains(item));
+        let run = episode.run.as_ref().map(|run| run.token);
+        Support {
+            run,
+            ..self.support_on(&episode.node, written.agent.is_user(), &episode.inputs, items)
+        }
+    }
+
+    fn support_on(
+        &self,
+        node: &NodeName,
+        is_a_persons: bool,
+        inputs: &[Input],
+        items: Vec<Digest>,
+    ) -> Support {
+        let is_partial = self.plan.node(node).partial;
+        let family = self.plan.parents(self.map, node).pop().filter(|_| is_partial);
+        let inputs = inputs.iter().filter(|input| Some(&input.node) != family.as_ref());
+        let inputs = inputs.map(|input| (input.node.clone(), input.revision)).collect();
+        Support { is_a_persons, inputs, is_partial, items, is_a_sum: false, run: None }
+    }
+
+    /// The log does not say whose support this is, so it may be that of anybody who gave the value.
+    pub(super) fn rest(&mut self, node: &NodeName, inputs: &[Input], may_be_a_sum: bool) {
+        let Some(fact) = self.facts.get(node) else { return };
+        let earlier =
+            self.episodes().take_while(|(revision, ..)| revision.0 <= self.moments.len() as u64);
+        let authors = earlier
+            .filter(|(_, _, it)| it.node == *node && (fact.is_edited || it.value == fact.value));
+        let kinds: BTreeSet<_> = authors.map(|(_, written, _)| written.agent.is_user()).collect();
+        let supports = kinds.into_iter().map(|is_a_persons| Support {
+            is_a_sum: may_be_a_sum && fact.is_edited,
+            ..self.support_on(node, is_a_persons, inputs, items(&fact.value))
+        });
+        self.give(node, supports.collect());
+    }
+
+    /// A list keeps the supports that it had. Any other fact now rests on these.
+    pub(super) fn give(&mut self, node: &NodeName, supports: Vec<Support>) {
+        let Some(fact) = self.facts.get_mut(node) else { return };
+        if !self.plan.node(node).is_list() {
+            fact.supports.clear();
+        }
+        fact.supports.extend(supports);
+    }
+
+    /// The facts that `is_stale` picks, when it is given those that it has picked so far.
+    pub(super) fn stale(
+        &self,
+        is_stale: fn(&Self, &Standing<'a>, &BTreeSet<NodeName>) -> bool,
+    ) -> BTreeSet<NodeName> {
+        let mut stale = BTreeSet::new();
+        while let Some((node, _)) = (self.facts.iter())
+            .find(|(node, fact)| !stale.contains(*node) && is_stale(self, fact, &stale))
+        {
+            stale.insert(node.clone());
+        }
+        stale
+    }
+
+    /// It has no fresh support, or an item that has none.
+    pub(super) fn is_stale(&self, fact: &Standing<'a>, stale: &BTreeSet<NodeName>) -> bool {
+        let fresh: Vec<_> =
+            fact.supports.iter().filter(|it| !it.is_a_sum && self.is_fresh(it, stale)).collect();
+        let is_backed = |item| fresh.iter().any(|support| support.items.contains(item));
+        fresh.is_empty() || !items(&fact.value).iter().all(is_backed)
+    }
+
+    /// The log does not say which supports a list has shed, nor which members are due.
+    pub(super) fn may_be_stale(&self, fact: &Standing<'a>, stale: &BTreeSet<NodeName>) -> bool {
+        let may_be_due = |member: NodeName| {
+            let parents = self.plan.parents(self.map, &member);
+            !self.facts.contains_key(&member) && parents.iter().any(|it| it.split().1.is_some())
+        };
+        let may_lack_a_member = |(input, _): &(NodeName, _)| {
+            self.plan.is_whole_family(input)
+                && KEYS.iter().any(|key| may_be_due(self.plan.node(input).at(key)))
+        };
+        fact.supports.iter().any(|support| {
+            !self.is_fresh(support, stale)
+                || support.is_partial
+                || support.lists_a_member_twice()
+                || support.inputs.iter().any(may_lack_a_member)
+        })
+    }
+
+    fn is_fresh(&self, support: &Support, stale: &BTreeSet<NodeName>) -> bool {
+        support.inputs.iter().all(|(input, read)| {
+            !stale.iter().any(|other| input.covers(other))
+                && !self.has_changed(support, input, *read)
+        })
+    }
+
+    fn has_changed(&self, support: &Support, input: &NodeName, read: Revision) -> bool {
+        if !self.plan.is_whole_family(input) {
+            let then = self.values.get(&(input.clone(), read));
+            return then != self.facts.get(input).map(|now| &now.value);
+        }
+        let members = |facts: &Facts<'a>| -> Vec<_> {
+            let members =
+                facts.iter().filter(|(node, _)| input.covers(node) && !support.lists(node));
+            members.map(|(node, member)| (node.clone(), member.value.clone())).collect()
+        };
+        let then = self.moments.get(read.0 as usize).map_or(&self.facts, |moment| &moment.facts);
+        members(then) != members(&self.facts)
+    }
+
+    /// A run has read its own writes. For all but an edited list, an event then says so.
+    pub(super) fn end_run(&mut self, token: Revision, now: Revision) {
+        let is_own = |episode: &Episode| episode.run.as_ref().is_some_and(|run| run.token == token);
+        let own: Vec<_> =
+            self.episodes().filter(|(revision, _, it)| *revision < now && is_own(it)).collect();
+        let standing: BTreeMap<_, _> =
+            self.facts.iter().map(|(node, it)| (node.clone(), it.revision)).collect();
+        for list in self.facts.values_mut().filter(|fact| fact.is_edited) {
+            let given = list.supports.iter().filter(|support| support.run == Some(token));
+            for mut support in given.cloned().collect::<Vec<_>>() {
+                for (input, read) in &mut support.inputs {
+                    if own.iter().any(|(_, _, episode)| input.covers(&episode.node)) {
+                        *read = standing.get(input).copied().unwrap_or(now);
+                    }
+                }
+                list.supports.push(support);
+            }
+        }
+    }
+
+    /// A fact stops resting on a parent whose edge goes, and has read a new parent as unset.
+    pub(super) fn take_map(&mut self, map: &'a Map) {
+        self.facts.retain(|node, _| position(node) < map.size);
+        for (node, fact) in &mut self.facts {
+            let (old, new) = (self.plan.parents(self.map, node), self.plan.parents(map, node));
+            let is_cut = |input| {
+                old.contains(&input) && !new.contains(&input) && position(&input) < map.size
+            };
+            for support in &mut fact.supports {
+                support.inputs.retain(|(input, _)| !is_cut(input.clone()));
+                for parent in new.iter().filter(|parent| !old.contains(parent)) {
+                    if !support.is_a_persons && !support.lists(parent) {
+                        support.inputs.push((parent.clone(), Revision::UNSET));
+                    }
+                }
+            }
+        }
+        self.map = map;
+    }
+}
