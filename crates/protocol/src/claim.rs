@@ -93,6 +93,10 @@ pub struct Work {
     pub revision: Revision,
     /// The inputs as they are now, which may be newer than in the notice.
     pub redo: Redo,
+    /// A client that is still running the node waits for that run only if its token is above this.
+    /// Otherwise the run is over, as when a person released it.
+    #[serde(default)]
+    pub runs_over: Revision,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

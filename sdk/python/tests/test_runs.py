@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from servers import DEADLINE_S, until
+from servers import DEADLINE_S, eventually, until
 
 from mwa import InvalidRequest, NotSettled
 
@@ -311,3 +311,20 @@ def test_a_crew_members_process_takes_part_in_the_crews_run(team, server, tmp_pa
     agent("any-name").world.read("doc[a]")
     fact = agent("member").world.write("note", 1).fact
     assert (fact.belongs_to, fact.inputs) == (["answer"], {"ask": written, "doc[a]": written})
+
+
+async def test_a_hung_run_that_a_person_releases_is_done_anew(team, server):
+    producer, runs = team(LOOK_UP)("producer"), []
+
+    @producer.produces("note")
+    async def note():
+        runs.append(1)
+        return await asyncio.Future() if len(runs) == 1 else "done"
+
+    await producer.connect()
+    await eventually(lambda: runs)
+    claims = f"/v1/worlds/{os.environ['MWA_WORLD']}/claims"
+    (claim,) = server.request("GET", claims)["claims"]
+    server.request("DELETE", f"{claims}/{claim['token']}?agent=user")
+    assert (await producer.world.settled()).values == {"note": "done"}
+    await producer.stop(grace=0)

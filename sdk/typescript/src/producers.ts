@@ -37,6 +37,7 @@ export interface Work {
   claim: Claim;
   revision: number;
   redo: Redo;
+  runs_over: number;
 }
 
 /** Calls the function and sends its answer. It throws whatever kept the answer from being sent. */

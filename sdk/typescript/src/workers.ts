@@ -19,7 +19,7 @@ export class Worker {
   /** A node, or a family's bare name. */
   readonly #name: string;
   readonly #pace = new Pace();
-  readonly #running = new Map<string, Promise<void>>();
+  readonly #running = new Map<string, { token: number; ended: Promise<void> }>();
   /** Nodes that were released in order to be taken again as a new run. */
   readonly #handedBack = new Map<string, Attempts>();
   #producer: Producer;
@@ -103,13 +103,18 @@ export class Worker {
    */
   async #hold(work: Work, lease: Lease): Promise<void> {
     const { node } = work.redo;
-    const running =
-      this.#running.get(node) ??
-      this.#attempt(work, lease).finally(() => this.#running.delete(node));
-    this.#running.set(node, running);
+    let running = this.#running.get(node);
+    if (!running || running.token <= work.runs_over) {
+      const { token } = work.claim;
+      const ended = this.#attempt(work, lease).finally(() => {
+        if (this.#running.get(node)?.token === token) this.#running.delete(node);
+      });
+      running = { token, ended };
+      this.#running.set(node, running);
+    }
     this.#session.leases.add(lease);
     try {
-      await running;
+      await running.ended;
     } finally {
       const isHandedBack = !lease.isEnded;
       await lease.release();

@@ -8,7 +8,7 @@ import { type TestContext, test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { passing, reasonOf } from "../src/failures.js";
 import { NotSettled } from "../src/index.js";
-import { DEADLINE_MS, eventually, mapOf, program, settledValues, team } from "./team.js";
+import { admin, DEADLINE_MS, eventually, mapOf, program, settledValues, team } from "./team.js";
 
 type Client = (call: object) => Promise<unknown>;
 const { clients }: { clients: Record<string, Client> } = await import(
@@ -212,3 +212,16 @@ for (const isSlow of [false, true]) {
     assert.deepEqual(lines, ["working"]);
   });
 }
+
+test("a hung run that a person releases is done anew", async (context) => {
+  const agent = team(context, mapOf({ note: [] }))("worker");
+  let runs = 0;
+  agent.produces("note", () => (++runs === 1 ? new Promise(() => {}) : "done"));
+  await agent.connect();
+  await eventually(() => assert.equal(runs, 1));
+  const claims = `${admin.url}/v1/worlds/${agent.world.name}/claims`;
+  const headers = { authorization: `Bearer ${admin.token}` };
+  const held = JSON.parse(await (await fetch(claims, { headers })).text()).claims[0];
+  await fetch(`${claims}/${held.token}?agent=user`, { method: "DELETE", headers });
+  assert.deepEqual(await settledValues(agent.world), { note: "done" });
+});

@@ -10,7 +10,9 @@ use std::{
 
 use mwa_client::{
     Agent, HandlerError, Session, Transient, Unsettled, World,
-    protocol::{ApplyMap, BasedOn, Fact, GetLog, Status, event::Body, limits},
+    protocol::{
+        AgentName, ApplyMap, BasedOn, Fact, GetClaims, GetLog, Release, Status, event::Body, limits,
+    },
 };
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -321,4 +323,23 @@ async fn a_hundred_members_all_get_through_a_rate_limit() {
     assert_eq!(onlooker.members("review").await.unwrap().len(), 100);
     // Runs that each kept their own pace would be refused several times for each success.
     assert!((1..100).contains(&refusals.load(Ordering::Relaxed)), "{refusals:?}");
+}
+
+#[tokio::test]
+async fn a_hung_run_that_a_person_releases_is_done_anew() {
+    let (_server, world) = stage().await;
+    let runs = Heard::<()>::default();
+    let (starts, count) = (runs.clone(), Arc::new(AtomicUsize::new(0)));
+    let producer = agent().produces("copy", move |_, _| {
+        starts.push(());
+        let hangs = count.fetch_add(1, Ordering::Relaxed) == 0;
+        async move { if hangs { std::future::pending().await } else { Ok("done") } }
+    });
+    let _running = producer.start(&world).await.unwrap();
+    set(&world, "source", 0).await;
+    runs.at_least(1).await;
+    let token = world.call(GetClaims::default()).await.unwrap().claims[0].token;
+    world.call(Release { agent: AgentName::USER, token }).await.unwrap();
+    settle(&world).await;
+    assert_eq!(value(&world, "copy").await, "done");
 }

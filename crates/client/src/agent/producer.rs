@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use mwa_protocol::{AgentName, NextWork, NodeName, Redo, Work};
+use mwa_protocol::{AgentName, NextWork, NodeName, Redo, Revision, Work};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -24,9 +24,11 @@ pub(super) struct Producer {
     pub(super) retries: Option<u32>,
     pub(super) stopping: CancellationToken,
     pub(super) pace: Pace,
-    /// Each is locked while its node has a run in this process.
-    pub(super) running: Mutex<BTreeMap<NodeName, Weak<tokio::sync::Mutex<()>>>>,
+    /// Each node's latest run in this process, with a lock that is held while it lasts.
+    pub(super) running: Mutex<BTreeMap<NodeName, (Revision, Weak<RunLock>)>>,
 }
+
+type RunLock = tokio::sync::Mutex<()>;
 
 enum Outcome {
     /// The claim has ended with the run.
@@ -53,7 +55,7 @@ impl Producer {
     }
 
     async fn claim_and_produce(&self, node: NodeName) -> Result<Option<String>, Error> {
-        let (mut attempts, lock) = (Attempts::new(&self.pace, self.retries), self.lock_of(&node));
+        let mut attempts = Attempts::new(&self.pace, self.retries);
         while !self.stopping.is_cancelled() {
             let request = NextWork {
                 agent: self.agent.clone(),
@@ -65,6 +67,7 @@ impl Producer {
             // Without work, a replica has the node, or it is done.
             let Some(work) = self.world.call(request).await?.work else { break };
             let lease = self.world.keep(work.claim.clone(), self.claim_term);
+            let lock = self.lock_for(&work);
             let running = async {
                 let Ok(_running) = lock.try_lock() else {
                     // An earlier run has outlived its claim, and its answer may still land.
@@ -87,12 +90,16 @@ impl Producer {
         Ok(None)
     }
 
-    fn lock_of(&self, node: &NodeName) -> Arc<tokio::sync::Mutex<()>> {
+    /// That of an earlier run, unless the server would take nothing more from it.
+    fn lock_for(&self, work: &Work) -> Arc<RunLock> {
         let mut running = self.running.lock();
-        running.retain(|_, lock| lock.strong_count() > 0);
-        let lock = running.get(node).and_then(Weak::upgrade).unwrap_or_default();
-        running.insert(node.clone(), Arc::downgrade(&lock));
-        lock
+        running.retain(|_, (_, lock)| lock.strong_count() > 0);
+        let earlier = running.get(&work.redo.node).filter(|(token, _)| *token > work.runs_over);
+        earlier.and_then(|(_, lock)| lock.upgrade()).unwrap_or_else(|| {
+            let lock = Arc::default();
+            running.insert(work.redo.node.clone(), (work.claim.token, Arc::downgrade(&lock)));
+            lock
+        })
     }
 
     async fn produce(&self, work: &Work, attempts: &mut Attempts<'_>) -> Result<Outcome, Error> {

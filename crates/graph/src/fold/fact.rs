@@ -79,7 +79,8 @@ impl Fold<'_> {
 
     pub(super) fn rest_on(&mut self, fact: &Vertex, inputs: &[Input]) {
         let (mut facts, mut families) = (Vec::new(), Vec::new());
-        for Input { node, revision, .. } in inputs {
+        // A list may have read an input twice. Like a read of the fact, this shows the last.
+        for Input { node, revision, .. } in inputs.iter().rev().unique_by(|input| &input.node) {
             if let Some(family) = self.model.families.get(node.as_str()) {
                 families.push((Vertex::Node(family.clone()), Some(*revision)));
                 facts.extend(self.members_at(node.as_str(), *revision));

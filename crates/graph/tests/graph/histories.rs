@@ -86,6 +86,12 @@ fn step(world: &mut World, random: &mut ChaCha8Rng) -> Json {
 
 async fn history(seed: u64) -> World {
     let (mut world, mut random) = (World::new(variant(0)).await, ChaCha8Rng::seed_from_u64(seed));
+    // Chance alone seldom has a constraint retract a fact.
+    for (node, value) in [("c", 2), ("a", 1)] {
+        world
+            .attempt(json!({"op": "write", "agent": "ann", "node": node, "value": value}))
+            .unwrap();
+    }
     for _ in 0..300 {
         let operation = step(&mut world, &mut random);
         // Many steps are refused, such as a write to a node that the map has lost.

@@ -6,6 +6,7 @@ use mwa_map::Strategy;
 use mwa_protocol::{
     AgentName, Digest, Item, NodeName, Problem, Revision, Value,
     event::{Episode, Input, Outcome, Role},
+    limits::LISTED,
 };
 
 use super::Pass;
@@ -86,6 +87,8 @@ impl Pass<'_> {
         let removed = episode.removed.as_ref().map(digests).unwrap_or_default();
         let Some(mut fact) = self.world[id].fact.take() else { return };
         let list = &mut fact.position;
+        let is_new = matches!(episode.outcome, Outcome::Applied { .. });
+        let logged = if is_new { support.inputs.clone() } else { list.inputs.clone() };
         list.itemise();
         if !removed.is_empty() {
             let is_emptied = |items: &BTreeSet<_>| !items.is_empty() && items.is_subset(&removed);
@@ -112,10 +115,19 @@ impl Pass<'_> {
             }
             list.back(Support { items: Some(items), ..support });
         }
-        let inputs = union(list.supports.iter().flat_map(|support| &support.inputs));
         fact.has_unbacked_items &= !episode.follows;
         self.world[id].fact = Some(fact);
+        self.rest_list(id, &logged);
+    }
+
+    /// Has a list rest on the inputs of all its supports. If those are not the `logged` ones, an
+    /// event is to say so for the graph, unless they are so many that the log would swell.
+    fn rest_list(&mut self, id: SlotId, logged: &[Basis]) {
+        let Some(fact) = &self.world[id].fact else { return };
+        let inputs = union(fact.position.supports.iter().flat_map(|support| &support.inputs));
+        let is_adrift = (fact.is_adrift || inputs != union(logged)) && inputs.len() <= LISTED;
         self.rest_on(id, inputs);
+        self.world[id].fact.iter_mut().for_each(|fact| fact.is_adrift = is_adrift);
     }
 
     /// Whether the author read the list that it edits, or wrote every item of it.
@@ -213,7 +225,7 @@ impl Pass<'_> {
         // A list goes on resting on what its unbacked items did, until they are taken out.
         let fact = self.world[id].fact.as_ref().filter(|fact| !fact.has_unbacked_items);
         match fact.map(|fact| &fact.position).filter(|fact| fact.is_list()) {
-            Some(list) => self.rest_on(id, union(list.supports.iter().flat_map(|it| &it.inputs))),
+            Some(list) => self.rest_list(id, &list.inputs.clone()),
             None => self.check_ground(id),
         }
         self.touch(id);

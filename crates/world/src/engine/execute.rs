@@ -290,7 +290,12 @@ impl<S: Store> Engine<S> {
                 let claim = self.grant(claim, now)?.claim;
                 let world = self.world()?;
                 let id = claim.node.as_ref().and_then(|node| world.id(node.as_str()));
-                Ok(id.map(|id| Work { claim, revision: world.revision, redo: world.redo(id) }))
+                Ok(id.map(|id| Work {
+                    claim,
+                    revision: world.revision,
+                    redo: world.redo(id),
+                    runs_over: world[id].runs.over,
+                }))
             }
         }
     }

@@ -44,9 +44,8 @@ impl World {
         let slot = &self[id];
         if !slot.is_set() {
             // A first run wrote beside it and failed, and no other will come.
-            return !slot.runs.beside.is_empty()
-                && !(slot.expected || slot.claim.is_some() || slot.dispute.is_some())
-                && !self.wants_work(id, cycle);
+            let is_pending = slot.expected || slot.claim.is_some() || slot.dispute.is_some();
+            return !(slot.runs.beside.is_empty() || is_pending || self.wants_work(id, cycle));
         }
         if !slot.has_changed_input() || slot.member_of.is_none() {
             return false;
@@ -80,14 +79,17 @@ impl World {
             let mut itemless = fact.supports.iter().filter(|it| backed_items([*it]).is_empty());
             let is_whole = itemless.all(|support| self.are_fresh(&support.inputs))
                 && backed_items(fresh()).len() == backed_items(&fact.supports).len();
-            is_whole.then(|| union(fresh().flat_map(|support| &support.inputs)))?
+            match is_whole && slot.is_stale() {
+                true => union(fresh().flat_map(|support| &support.inputs)),
+                false => fact.inputs.clone(),
+            }
         } else if standing.is_adrift {
             let best = self.fresh_ground(fact).or_else(|| self.unchanged_ground(fact));
             best.unwrap_or(&fact.supports.first()?.inputs).to_vec()
         } else {
             self.fresh_ground(fact)?.to_vec()
         };
-        (inputs != fact.inputs).then_some(inputs)
+        (inputs != fact.inputs || standing.is_adrift).then_some(inputs)
     }
 
     fn rival_to_reopen(&self, id: SlotId) -> Option<&Beaten> {

@@ -87,7 +87,7 @@ pub(crate) struct Standing {
     pub replaced: Option<Digest>,
     /// It brought back the value that its predecessor had replaced.
     pub reverts: bool,
-    /// The support whose inputs it rests on has gone or changed.
+    /// Its supports have changed, and the log has yet to say what it rests on now.
     pub is_adrift: bool,
     pub has_unbacked_items: bool,
     /// Edits of a `merge` list since it was last logged whole.

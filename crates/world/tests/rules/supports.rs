@@ -28,7 +28,8 @@ fn study(table: &mut Table, source: &str, value: &str, confidence: f64) -> Recei
     receipt
 }
 
-const WAYS: [fn(&mut Table, &str, &str, f64) -> Receipt; 2] = [cite, study];
+type Way = fn(&mut Table, &str, &str, f64) -> Receipt;
+const WAYS: [Way; 2] = [cite, study];
 
 fn fresh(table: &mut Table) -> Json {
     table.fact("claim[ceo]").filter(|it| !it.stale).map_or(Json::Null, |it| it.value.to_json())

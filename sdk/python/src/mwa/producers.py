@@ -59,7 +59,7 @@ class _Worker:
         self._remote = session.remote
         self._slots = asyncio.Semaphore(producer.concurrency)
         self._pace = Pace()
-        self._jobs: dict[str, asyncio.Task[None]] = {}
+        self._runs: dict[str, tuple[int, asyncio.Task[None]]] = {}
         self._handed_back: dict[str, Tries] = {}
         self.wanted = asyncio.Event()
 
@@ -80,9 +80,12 @@ class _Worker:
                 raise
             if offer:
                 node = offer["redo"]["node"]
-                job = self._job(lease, offer, self._jobs.get(node))
-                self._jobs[node] = self._session.run(job, self._producer)
-                self._jobs[node].add_done_callback(functools.partial(self._job_ended, node, lease))
+                token, running = self._runs.get(node, (0, None))
+                earlier = running if token > offer["runs_over"] else None
+                job = self._session.run(self._job(lease, offer, earlier), self._producer)
+                job.add_done_callback(functools.partial(self._job_ended, node, lease))
+                if earlier is None:
+                    self._runs[node] = offer["claim"]["token"], job
             else:
                 self._slots.release()
                 await self.wanted.wait()
@@ -90,8 +93,8 @@ class _Worker:
     def _job_ended(self, node: str, lease: Lease, job: "asyncio.Task[None]") -> None:
         lease.end()  # Even if the job was cancelled before it began.
         self._slots.release()
-        if self._jobs.get(node) is job:
-            del self._jobs[node]
+        if node in self._runs and self._runs[node][1] is job:
+            del self._runs[node]
 
     async def _job(self, lease: Lease, offer: Any, earlier: "asyncio.Task[None] | None") -> None:
         try:
