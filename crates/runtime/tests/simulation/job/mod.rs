@@ -28,11 +28,13 @@ pub fn plan(dice: &Dice, glances: bool) -> Plan {
     job.add(Role::Source, true, "arbiter");
     job.add(Role::Source, dice.chance(0.4), "arbiter");
     job.add_produced(true, vec![0]);
-    if dice.chance(0.4) {
-        job.add_produced(false, vec![dice.below(3)]);
-    }
     job.add_beside(2);
-    for _ in 0..1 + dice.below(3) {
+    if dice.chance(0.5) {
+        job.add_produced(false, vec![dice.pick(&[0, 1, 2, 2, 2, 3])]);
+        job.add_beside(4);
+    }
+    let size = (job.nodes.len() + 1).max(5 + dice.below(4));
+    while job.nodes.len() < size {
         let (family, parents) = job.any_place();
         match dice.below(10) {
             0..6 => job.add_produced(family, parents),
@@ -91,7 +93,7 @@ impl Job<'_> {
         self.add_edges(&parents);
         let strategy = if dice.chance(0.1) { "merge" } else { "arbiter" };
         self.add(Role::Produced(recipe), family, strategy);
-        self.nodes.last_mut().unwrap().partial = is_fan_in && dice.chance(0.5);
+        self.nodes.last_mut().unwrap().partial = is_fan_in && dice.chance(0.6);
     }
 
     fn add_beside(&mut self, owner: usize) {

@@ -54,7 +54,7 @@ impl Recipe {
         Self {
             parts: (0..1 + dice.below(2)).map(look_up).collect(),
             answers: dice.pick(&[2, 3, 50]),
-            is_fragile: dice.chance(0.25),
+            is_fragile: dice.chance(0.35),
         }
     }
 
@@ -78,16 +78,21 @@ impl Recipe {
         self.parts.iter().any(|part| matches!(part, Part::Glance(_)))
     }
 
-    pub fn may_read(&self, node: &NodeName) -> bool {
-        self.parts.iter().any(|part| match part {
-            Part::LookUp(names) => names.iter().any(|name| name.covers(node)),
-            Part::Glance(name) => name.covers(node),
-            Part::Write(_) => false,
+    /// All that a run may read beyond its parents.
+    pub fn reads(&self) -> impl Iterator<Item = &NodeName> {
+        self.parts.iter().flat_map(|part| match part {
+            Part::LookUp(names) => &names[..],
+            Part::Glance(name) => std::slice::from_ref(name),
+            Part::Write(_) => &[],
         })
     }
 
-    pub fn may_write(&self, node: &NodeName) -> bool {
-        self.parts.contains(&Part::Write(node.clone()))
+    /// All that it may write beside its node.
+    pub fn writes(&self) -> impl Iterator<Item = &NodeName> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Write(node) => Some(node),
+            _ => None,
+        })
     }
 
     pub fn begin(&self, node: &NodeName, parents: &Values) -> Attempt<'_> {

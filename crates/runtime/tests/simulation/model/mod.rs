@@ -20,6 +20,8 @@ pub struct Standing<'a> {
     pub revision: Revision,
     pub agent: &'a AgentName,
     pub value: Value,
+    /// Those of a list.
+    items: Vec<Digest>,
     /// What it rests on or, for a `merge` list, all that it has been given.
     supports: Vec<Support>,
     /// It is a list that has been edited. The log then gives its inputs only as a sum.
@@ -161,7 +163,7 @@ impl<'a> Model<'a> {
                     }
                 }
                 Outcome::Agreed { refreshes, .. } if refreshes || episode.removed.is_some() => {
-                    self.give(node, vec![self.support(written, episode)]);
+                    self.give(node, self.support(written, episode));
                     self.facts
                         .entry(node.clone())
                         .and_modify(|it| it.is_edited |= episode.removed.is_some());
@@ -175,7 +177,7 @@ impl<'a> Model<'a> {
             written.episodes.iter().filter(|it| !matches!(it.outcome, Outcome::Rejected { .. }))
         {
             if let Some(run) = episode.run.as_ref().filter(|run| run.role == Role::Answer) {
-                self.end_run(run.token, revision);
+                self.end_run(run, revision);
             }
         }
     }
@@ -248,6 +250,7 @@ impl<'a> Model<'a> {
             Standing {
                 revision,
                 agent: &written.agent,
+                items: items(&value),
                 value,
                 supports,
                 is_edited: episode.removed.is_some(),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mwa_protocol::{
     Digest, NodeName, Revision,
-    event::{Episode, Input, Written},
+    event::{Episode, Input, RunRef, Written},
 };
 
 use super::{Facts, Model, Standing, items};
@@ -65,28 +65,20 @@ impl<'a> Model<'a> {
         Support { is_a_persons, inputs, is_partial, items, is_a_sum: false, run: None }
     }
 
-    /// The log does not say whose support this is, so it may be that of anybody who gave the value.
+    /// Has a fact rest on inputs that an event gives without their author.
     pub(super) fn rest(&mut self, node: &NodeName, inputs: &[Input], may_be_a_sum: bool) {
         let Some(fact) = self.facts.get(node) else { return };
-        let earlier =
-            self.episodes().take_while(|(revision, ..)| revision.0 <= self.moments.len() as u64);
-        let authors = earlier
-            .filter(|(_, _, it)| it.node == *node && (fact.is_edited || it.value == fact.value));
-        let kinds: BTreeSet<_> = authors.map(|(_, written, _)| written.agent.is_user()).collect();
-        let supports = kinds.into_iter().map(|is_a_persons| Support {
-            is_a_sum: may_be_a_sum && fact.is_edited,
-            ..self.support_on(node, is_a_persons, inputs, items(&fact.value))
-        });
-        self.give(node, supports.collect());
+        let support = self.support_on(node, false, inputs, fact.items.clone());
+        self.give(node, Support { is_a_sum: may_be_a_sum && fact.is_edited, ..support });
     }
 
-    /// A list keeps the supports that it had. Any other fact now rests on these.
-    pub(super) fn give(&mut self, node: &NodeName, supports: Vec<Support>) {
+    /// A list keeps the supports that it had. Any other fact now rests on this one.
+    pub(super) fn give(&mut self, node: &NodeName, support: Support) {
         let Some(fact) = self.facts.get_mut(node) else { return };
         if !self.plan.node(node).is_list() {
             fact.supports.clear();
         }
-        fact.supports.extend(supports);
+        fact.supports.push(support);
     }
 
     /// The facts that `is_stale` picks, when it is given those that it has picked so far.
@@ -108,7 +100,7 @@ impl<'a> Model<'a> {
         let fresh: Vec<_> =
             fact.supports.iter().filter(|it| !it.is_a_sum && self.is_fresh(it, stale)).collect();
         let is_backed = |item| fresh.iter().any(|support| support.items.contains(item));
-        fresh.is_empty() || !items(&fact.value).iter().all(is_backed)
+        fresh.is_empty() || !fact.items.iter().all(is_backed)
     }
 
     /// The log does not say which supports a list has shed, nor which members are due.
@@ -150,14 +142,18 @@ impl<'a> Model<'a> {
         members(then) != members(&self.facts)
     }
 
-    /// A run has read its own writes. For all but an edited list, an event then says so.
-    pub(super) fn end_run(&mut self, token: Revision, now: Revision) {
+    /// A run has read its own writes, and what it wrote may rest on its answer. For all but an
+    /// edited list, an event then says so.
+    pub(super) fn end_run(&mut self, run: &RunRef, now: Revision) {
+        let (token, owner) = (run.token, &run.node);
         let is_own = |episode: &Episode| episode.run.as_ref().is_some_and(|run| run.token == token);
         let own: Vec<_> =
             self.episodes().filter(|(revision, _, it)| *revision < now && is_own(it)).collect();
         let standing: BTreeMap<_, _> =
             self.facts.iter().map(|(node, it)| (node.clone(), it.revision)).collect();
-        for list in self.facts.values_mut().filter(|fact| fact.is_edited) {
+        for (node, list) in self.facts.iter_mut().filter(|(_, fact)| fact.is_edited) {
+            let is_child =
+                self.plan.parents(self.map, node).iter().any(|parent| parent.covers(owner));
             let given = list.supports.iter().filter(|support| support.run == Some(token));
             for mut support in given.cloned().collect::<Vec<_>>() {
                 for (input, read) in &mut support.inputs {
@@ -165,15 +161,40 @@ impl<'a> Model<'a> {
                         *read = standing.get(input).copied().unwrap_or(now);
                     }
                 }
+                let answer = (owner.clone(), standing.get(owner).copied().unwrap_or(now));
+                let inputs = vec![answer];
+                list.supports.extend(is_child.then(|| Support {
+                    inputs,
+                    is_a_sum: true,
+                    run: None,
+                    ..support.clone()
+                }));
                 list.supports.push(support);
             }
         }
     }
 
-    /// A fact stops resting on a parent whose edge goes, and has read a new parent as unset.
+    /// A fact stops resting on a parent whose edge goes. An agent has read a new parent as unset,
+    /// and a person has not. Where both gave a value, the log does not say whose support carries it.
     pub(super) fn take_map(&mut self, map: &'a Map) {
+        let now = self.moments.len() as u64;
+        let earlier: Vec<_> =
+            self.episodes().take_while(|(revision, ..)| revision.0 < now).collect();
         self.facts.retain(|node, _| position(node) < map.size);
         for (node, fact) in &mut self.facts {
+            let given =
+                earlier.iter().filter(|(_, _, it)| it.node == *node && it.value == fact.value);
+            let authors: BTreeSet<_> =
+                given.map(|(_, written, _)| written.agent.is_user()).collect();
+            if !fact.is_edited && !authors.is_empty() {
+                let as_each = |support: &Support| -> Vec<_> {
+                    authors
+                        .iter()
+                        .map(|&is_a_persons| Support { is_a_persons, ..support.clone() })
+                        .collect()
+                };
+                fact.supports = fact.supports.iter().flat_map(as_each).collect();
+            }
             let (old, new) = (self.plan.parents(self.map, node), self.plan.parents(map, node));
             let is_cut = |input| {
                 old.contains(&input) && !new.contains(&input) && position(&input) < map.size

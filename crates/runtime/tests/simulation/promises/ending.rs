@@ -1,6 +1,9 @@
 //! The world after the faults: it has settled, and is what its log says.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    time::Duration,
+};
 
 use mwa_protocol::*;
 use mwa_world::{Engine, MemoryStore};
@@ -14,8 +17,13 @@ impl Evidence<'_> {
     /// The server that came through the faults has the answers and the state of an
     /// engine that has only read the log, and that engine knows each revision as it read live.
     pub(super) fn replay_equals_live(&self, replayed: &mut Engine<MemoryStore>) -> Checked {
+        let mut known: BTreeMap<_, _> =
+            self.past.iter().map(|view| (view.revision, view.clone())).collect();
         for view in self.live_views() {
-            let past = read_at(replayed, view.revision)?;
+            let past = match known.entry(view.revision) {
+                Entry::Occupied(past) => past.into_mut(),
+                Entry::Vacant(place) => place.insert(read_at(replayed, view.revision)?),
+            };
             let is_same = (&past.facts, past.settled) == (&view.facts, view.settled);
             ensure!(
                 is_same,

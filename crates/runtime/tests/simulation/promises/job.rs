@@ -124,10 +124,7 @@ impl Evidence<'_> {
                     }
                 }
             }
-            for (node, fact) in &view.facts {
-                if fact.stale || self.is_the_persons_word(node, view) {
-                    continue;
-                }
+            for (node, fact) in view.facts.iter().filter(|(_, fact)| !fact.stale) {
                 let is_right = match (plan.role(node), run(plan, node, &values, &fact.missing)) {
                     (_, Some(Outcome { reads, answer, .. })) => {
                         answer.as_ref() == Some(&fact.value) && are_fresh(&reads, &fact.missing)
@@ -138,7 +135,7 @@ impl Evidence<'_> {
                     (role, _) => matches!(role, Some(Role::Source)),
                 };
                 ensure!(
-                    is_right,
+                    is_right || self.is_the_persons_word(node, view),
                     "{node} reads as fresh at revision {at}, and no run would write it"
                 );
             }
@@ -193,8 +190,8 @@ impl Evidence<'_> {
             for node in view.facts.keys() {
                 ensure!(
                     !matches!(plan.role(node), Some(Role::Beside))
-                        || self.is_the_persons_word(node, view)
-                        || beside.contains_key(node),
+                        || beside.contains_key(node)
+                        || self.is_the_persons_word(node, view),
                     "{node} has outlived the run that wrote it at revision {}",
                     view.revision
                 );
@@ -252,8 +249,8 @@ impl Evidence<'_> {
                     .push((value.clone(), !is_taken_over));
             }
             let value = match plan.role(&node) {
-                _ if self.is_the_persons_word(&node, view) => found,
                 Some(Role::Source) => found,
+                _ if self.is_the_persons_word(&node, view) => found,
                 Some(Role::Beside) => {
                     let written = world.beside.get(&node).map_or(&[][..], Vec::as_slice);
                     self.choose(&node, view.revision, found, written)

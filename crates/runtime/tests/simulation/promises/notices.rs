@@ -17,9 +17,9 @@ impl Evidence<'_> {
         let Some(ending) = &self.run.ending else { return Ok(()) };
         let mut lists = BTreeMap::new();
         for read in &ending.reads {
-            let (Operation::GetNotices(asked), Ok(Answer::Notices(Notices { notices, .. }))) = read
-            else {
-                continue;
+            let (Operation::GetNotices(asked), answer) = read else { continue };
+            let Ok(Answer::Notices(Notices { notices, .. })) = answer else {
+                return Err(format!("the notices of {} read as {answer:?}", asked.agent));
             };
             let is_numbered = notices.iter().zip(1..).all(|(notice, seq)| notice.seq == seq);
             let is_ordered = notices.is_sorted_by_key(|notice| notice.revision);

@@ -1,6 +1,6 @@
 //! A world that has not settled says why.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mwa_protocol::*;
 
@@ -16,23 +16,29 @@ use crate::{
     plan::Plan,
 };
 
-/// Whether `above` is a parent, a look-up, a node whose runs write here, or a parent of what this
-/// node's runs write.
-fn may_wait_for(plan: &Plan, node: &NodeName, above: &NodeName) -> bool {
-    let writes = |owner, other| plan.recipe(owner).is_some_and(|recipe| recipe.may_write(&other));
-    let is_child =
-        |node: &NodeName| plan.parents(&plan.maps[0], node).iter().any(|it| it.covers(above));
-    is_child(node)
-        || plan.recipe(node).is_some_and(|recipe| recipe.may_read(above))
-        || writes(above, node.clone())
-        || plan.all_nodes().any(|other| is_child(&other) && writes(node, other))
+/// For each node: its parents, its look-ups, the nodes whose runs write to it, and the parents of
+/// what its own runs write.
+fn waits_for(plan: &Plan) -> BTreeMap<NodeName, Vec<NodeName>> {
+    let parents = |node: &NodeName| plan.parents(&plan.maps[0], node);
+    let mut above: BTreeMap<_, _> =
+        plan.all_nodes().map(|node| (node.clone(), parents(&node))).collect();
+    for (node, recipe) in
+        plan.all_nodes().filter_map(|node| Some((node.clone(), plan.recipe(&node)?)))
+    {
+        above.entry(node.clone()).or_default().extend(recipe.reads().cloned());
+        for written in recipe.writes() {
+            above.entry(node.clone()).or_default().extend(parents(written));
+            above.entry(written.clone()).or_default().push(node.clone());
+        }
+    }
+    above
 }
 
 impl Evidence<'_> {
     /// There is always something that somebody can act on. In a job, each node that is stale or due
     /// has such a cause at it or above it, and each cause is true.
     pub(super) fn names_a_root_cause(&self) -> Checked {
-        let plan = &self.run.plan;
+        let (plan, waits_for) = (&self.run.plan, waits_for(&self.run.plan));
         for view in self.present_views().filter(|view| !view.settled) {
             let at = view.revision;
             let causes: Vec<_> =
@@ -52,12 +58,13 @@ impl Evidence<'_> {
 
             let stale =
                 view.facts.iter().filter(|(_, fact)| fact.stale).map(|(node, _)| node.clone());
-            let mut unexplained: BTreeSet<_> = plan.all_nodes().collect();
+            let mut unexplained: BTreeSet<_> = waits_for.keys().collect();
             let mut explained: Vec<_> =
                 causes.iter().filter_map(|it| unexplained.take(&it.node)).collect();
             while let Some(above) = explained.pop() {
-                explained
-                    .extend(unexplained.extract_if(.., |node| may_wait_for(plan, node, &above)));
+                let is_below =
+                    |node: &&NodeName| waits_for[*node].iter().any(|it| it.covers(above));
+                explained.extend(unexplained.extract_if(.., is_below));
             }
             for node in stale.chain(due(plan, view)) {
                 ensure!(
@@ -86,7 +93,9 @@ impl Evidence<'_> {
             // Nothing writes beside a node that a person has taken over.
             Cause::NoProducer => plan.all_nodes().any(|owner| {
                 is_a_persons(&owner)
-                    && plan.recipe(&owner).is_some_and(|recipe| recipe.may_write(node))
+                    && plan
+                        .recipe(&owner)
+                        .is_some_and(|recipe| recipe.writes().any(|it| it == node))
             }),
             Cause::LapBudget => {
                 plan.recipe(node).is_some()
