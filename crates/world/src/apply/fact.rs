@@ -50,6 +50,7 @@ impl Pass<'_> {
                 valid_from: change.valid_from,
                 ruled: false,
                 is_adrift: false,
+                was_swept: false,
                 has_unbacked_items: false,
                 edits: 0,
                 missing: Vec::new(),

@@ -166,6 +166,7 @@ impl Pass<'_> {
             }
             if self.withdraw(other, |_, it| it.author.owner == Some(id) && it.run != kept) {
                 self.world[other].chain = self.world[other].chain.joining(root);
+                self.world[other].fact.iter_mut().for_each(|fact| fact.was_swept = fact.is_adrift);
                 self.world.learn_from(other);
                 swept = true;
             }

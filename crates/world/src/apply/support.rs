@@ -182,6 +182,7 @@ impl Pass<'_> {
                 && !fact.position.is_list()
                 && !supports.is_empty()
                 && supports.iter().all(|support| support.inputs != *inputs);
+            fact.was_swept &= fact.is_adrift;
         }
     }
 

@@ -2,7 +2,7 @@
 
 use mwa_protocol::{
     AgentName, Problem, Rule,
-    event::{Action, Episode, Outcome, Role, Written},
+    event::{Action, Episode, Keeps, Outcome, Role, Written},
     limits,
 };
 
@@ -93,6 +93,12 @@ impl Pass<'_> {
                 self.move_support(id, &author, episode.value.digest());
                 self.remember_displaced(id, fallen.clone());
             }
+        }
+        // A fact that fell for resting only on itself comes back if a support finds other ground.
+        let has_fallen =
+            episode.follows && episode.action == Action::Retraction && episode.keeps == Keeps::All;
+        if let Some(fallen) = bereft.as_ref().filter(|fallen| has_fallen && !fallen.is_list()) {
+            self.remember_displaced(id, fallen.clone());
         }
         if let Some(resolution) = &episode.resolution
             && matches!(resolution.rule_applied, Rule::LastWriteWins | Rule::Person)

@@ -67,7 +67,8 @@ impl<S: Store> Rules<'_, S> {
         let ends_run = draft.has_role(Role::Answer)
             && (draft.ends_begun_run() || !slot.runs.beside.is_empty());
         let is_current = draft.inputs.iter().all(|input| input.outdated.is_none());
-        let has_the_say = slot.has_changed_input()
+        // What a run writes beside its node may rest on the stale fact itself.
+        let has_the_say = slot.has_changed_input() && !draft.has_role(Role::Beside)
             || draft.has_role(Role::Answer)
             || fact.is_only_supported_by(&self.author(draft));
         ends_run || is_current && has_the_say

@@ -219,7 +219,13 @@ impl<S: Store> Rules<'_, S> {
     /// Saying the standing value again does not answer a change that the author has not read.
     pub(super) fn keep_unread_changes(&self, draft: &mut Draft<'_>, slot: &Slot) {
         let world = self.world;
-        if draft.agent.is_user() || draft.has_role(Role::Beside) {
+        if let Some(owner) = self.author(draft).owner {
+            // A run that repeats the parent that called for it is no reason for that parent to stay.
+            let own = draft.slot.map(|(id, _)| id).filter(|id| world[owner].parents.contains(id));
+            draft.inputs.extend(own.map(|id| self.logged(world.basis(id))));
+            return;
+        }
+        if draft.agent.is_user() {
             return;
         }
         let lists = |name: &NodeName| draft.based_on.contains_key(name);

@@ -5,7 +5,7 @@
 use mwa_protocol::{Digest, limits};
 
 use super::{
-    Basis, Beaten, Comeback, Cycle, Dispute, Position, SlotId, World, backed_items, union,
+    Basis, Beaten, Comeback, Cycle, Dispute, Position, SlotId, Support, World, backed_items, union,
 };
 
 pub(crate) enum Step<'a> {
@@ -19,7 +19,7 @@ pub(crate) enum Step<'a> {
     Reopen(&'a Beaten),
     /// The rules have become sure of a waiting conflict.
     Judge(&'a Dispute),
-    /// The fact has lost its last support.
+    /// The fact has lost its last support, or all but those that rest on it.
     Fall,
 }
 
@@ -34,7 +34,7 @@ impl World {
         if slot.fact.as_ref().is_some_and(|fact| fact.has_unbacked_items) && !abandoned {
             return Some(Step::Trim);
         }
-        (self.better_inputs(id).map(Step::Rest))
+        self.change_of_ground(id, cycle)
             .or_else(|| self.rival_to_reopen(id).map(Step::Reopen))
             .or_else(|| self.dispute_on(slot).filter(|it| self.is_decided(it)).map(Step::Judge))
             .or(abandoned.then_some(Step::Fall))
@@ -66,8 +66,8 @@ impl World {
             && !self.is_a_persons(id)
     }
 
-    /// Those of a fresh support for a stale fact, or of any support once the fact's own has gone.
-    fn better_inputs(&self, id: SlotId) -> Option<Vec<Basis>> {
+    /// A stale fact moves to a fresh support, and one whose own has gone to the best that is left.
+    fn change_of_ground(&self, id: SlotId, cycle: Option<&Cycle>) -> Option<Step<'_>> {
         let (slot, standing) = (&self[id], self[id].fact.as_ref()?);
         let fact = &standing.position;
         if !(standing.is_adrift || slot.is_stale() && fact.supports.len() > 1) {
@@ -84,12 +84,26 @@ impl World {
                 false => fact.inputs.clone(),
             }
         } else if standing.is_adrift {
-            let best = self.fresh_ground(fact).or_else(|| self.unchanged_ground(fact));
-            best.unwrap_or(&fact.supports.first()?.inputs).to_vec()
+            // Pages that link to each other must not outlive the page that led to them.
+            let has_choice = standing.was_swept || fact.supports.len() > 1;
+            let below = cycle.filter(|_| has_choice).map(|_| self.resting_on(&[id], usize::MAX));
+            let flaws = |support: &&Support| {
+                let inputs = &support.inputs;
+                let is_circular = below
+                    .iter()
+                    .any(|below| inputs.iter().any(|it| it.slot == id || below.contains(&it.slot)));
+                (is_circular, !self.are_fresh(inputs), self.any_changed(inputs))
+            };
+            let best = fact.supports.iter().min_by_key(flaws)?;
+            if standing.was_swept && flaws(&best).0 && fact.owners().count() == fact.supports.len()
+            {
+                return Some(Step::Fall);
+            }
+            best.inputs.clone()
         } else {
             self.fresh_ground(fact)?.to_vec()
         };
-        (inputs != fact.inputs || standing.is_adrift).then_some(inputs)
+        (inputs != fact.inputs || standing.is_adrift).then_some(Step::Rest(inputs))
     }
 
     fn rival_to_reopen(&self, id: SlotId) -> Option<&Beaten> {

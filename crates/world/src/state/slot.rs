@@ -89,6 +89,8 @@ pub(crate) struct Standing {
     pub reverts: bool,
     /// Its supports have changed, and the log has yet to say what it rests on now.
     pub is_adrift: bool,
+    /// It is adrift because a run no longer writes it.
+    pub was_swept: bool,
     pub has_unbacked_items: bool,
     /// Edits of a `merge` list since it was last logged whole.
     pub edits: u32,

@@ -2,6 +2,7 @@
 
 mod claims;
 mod constraints;
+mod crawl;
 mod cycles;
 mod families;
 mod imports;

@@ -446,7 +446,7 @@ impl Drop for Table {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let tail = self.log.iter().skip(self.log.len().saturating_sub(40));
-            tail.for_each(|commit| println!("{:.600}", String::from_utf8_lossy(commit)));
+            tail.for_each(|commit| println!("{:.6000}", String::from_utf8_lossy(commit)));
         } else {
             self.check_replay();
         }
