@@ -4,8 +4,6 @@ use serde_json::{Value, json};
 
 use crate::support::Server;
 
-const SECRET: &str = "sk-live-0123456789";
-
 /// A world with a verdict, a notice and a stale fact.
 struct Story {
     server: Server,
@@ -188,25 +186,4 @@ async fn a_cut_or_edited_export_is_refused_with_its_line_and_leaves_nothing() {
     assert_eq!(story.json("world list").await["worlds"], json!([story.world]));
     story.save(&export);
     story.text("import saved.jsonl --world copy").await;
-}
-
-#[tokio::test]
-async fn a_redacted_value_is_nowhere_in_the_export() {
-    let story = Story::told().await;
-    let leak = story.json(&format!("write key {SECRET} --agent ann")).await["revision"].clone();
-    story.text(&format!("write key {SECRET} --agent bob")).await;
-    story.text(&format!("write cost see:{SECRET} --agent clerk --reason from:{SECRET}")).await;
-    let keyed = json!({SECRET: 1, "[redacted]": 2}).to_string();
-    story.text(&format!("write cost {keyed} --agent clerk")).await;
-    let export = story.text(&format!("export --redact {leak}")).await;
-    assert!(export.contains(r#"{"[redacted]":1,"[redacted] 1":2}"#), "{export}");
-    assert!(!export.contains(SECRET), "{export}");
-    story.save(&export);
-    story.text("import saved.jsonl --world clean").await;
-    let fact = &story.json("read key --world clean").await["fact"];
-    assert_eq!(
-        (&fact["value"], &fact["supporters"]),
-        (&json!({"redacted": leak}), &json!(["ann", "bob"]))
-    );
-    assert_eq!(story.run("export --redact 1").await.0, 5);
 }

@@ -8,6 +8,7 @@ mod cli;
 mod clock;
 mod crashes;
 mod debugging;
+mod erasure;
 mod failover;
 mod faults;
 #[cfg(target_os = "linux")]

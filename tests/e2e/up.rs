@@ -24,13 +24,13 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const MAP: &str = include_str!("../../harness_maps/openclaw_agent_builder.json");
 
 /// A data folder with an awkward name, on a machine where some programs are broken.
-struct Machine {
+pub struct Machine {
     scratch: TempDir,
-    data: PathBuf,
+    pub data: PathBuf,
 }
 
 impl Machine {
-    fn without(programs: &[&str]) -> Self {
+    pub fn without(programs: &[&str]) -> Self {
         let scratch = fixture::scratch_folder();
         fs::create_dir(scratch.path().join("bin")).unwrap();
         for program in programs {
@@ -44,7 +44,7 @@ impl Machine {
         Self::without(&["java", "docker"])
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let path =
             format!("{}/bin:{}", self.scratch.path().display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(MWA);
@@ -60,7 +60,7 @@ impl Machine {
         Up { process: Process::spawn(&mut command).unwrap(), log }
     }
 
-    async fn up(&self) -> (Up, AdminFile) {
+    pub async fn up(&self) -> (Up, AdminFile) {
         let mut up = self.spawn(self.command(&["up", "--port", "0"]));
         up.wait_for("MWA is up").await;
         (up, serde_json::from_str(&self.read(AdminFile::NAME)).unwrap())
@@ -89,7 +89,7 @@ impl Machine {
     }
 }
 
-struct Up {
+pub struct Up {
     process: Process,
     log: PathBuf,
 }
@@ -107,7 +107,7 @@ impl Up {
         }
     }
 
-    async fn end(&mut self, signal: Signal) -> ExitStatus {
+    pub async fn end(&mut self, signal: Signal) -> ExitStatus {
         self.process.signal(signal);
         self.process.wait(PATIENCE).await.unwrap()
     }

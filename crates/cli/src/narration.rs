@@ -140,6 +140,10 @@ pub fn sentences(body: &Body) -> Vec<Line> {
         Body::Upgraded { format } => {
             plain(format!("from here on, the rules of format {format} hold"))
         }
+        Body::Erased { nodes } if nodes.is_empty() => plain("a secret was erased".into()),
+        Body::Erased { nodes } => {
+            plain(format!("a secret was erased, which changed {}", some(nodes)))
+        }
         Body::Created { map, .. } => plain(format!("the world was created with {}", nodes(map))),
         Body::MapChanged { map, .. } => plain(format!("the map changed and has {}", nodes(map))),
         Body::Registered { agent, watches, produces, .. } => {

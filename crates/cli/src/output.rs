@@ -178,7 +178,16 @@ pub fn either(
 
 /// Asks before something that cannot be undone. Without a terminal nobody can answer.
 pub fn confirm(question: &str) -> Result<bool> {
-    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+    ask(question, io::stdin().is_terminal())
+}
+
+/// For a command that has read standard input to its end. The answer comes from the terminal.
+pub fn confirm_after_input(question: &str) -> Result<bool> {
+    ask(question, true)
+}
+
+fn ask(question: &str, has_keyboard: bool) -> Result<bool> {
+    if !(has_keyboard && io::stderr().is_terminal()) {
         return Err(Problem::invalid(format!("{question} Give --yes to go ahead")).into());
     }
     Ok(dialoguer::Confirm::new()

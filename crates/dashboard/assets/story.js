@@ -48,6 +48,8 @@ export function sentence(event, link) {
     case "released":
       if (event.again) return `Claim ${event.token} ran out, and its work is offered again`;
       return `Claim ${event.token} ${event.expired ? "ran out" : "was released"}`;
+    case "erased":
+      return "A secret was erased";
     case "created":
       return "The world was created";
     case "upgraded":

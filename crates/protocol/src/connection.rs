@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_PORT: u16 = 8765;
 
+/// A server leaves this file in its data folder when it deletes or rewrites a log. `mwa up` then
+/// removes the files of its Neo4j, and this one.
+pub const REMNANTS_FILE: &str = "remnants";
+
 /// For the CLI and the operator.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AdminFile {

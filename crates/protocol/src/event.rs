@@ -124,6 +124,11 @@ pub enum Body {
         #[serde(default, skip_serializing_if = "is_default")]
         again: bool,
     },
+    /// The events before this one were rewritten without a secret. The standing facts of these
+    /// nodes lost something, so what rests on them is stale. A long list takes several events.
+    Erased {
+        nodes: Vec<NodeName>,
+    },
 }
 
 /// One write or retraction, or the steps of a transaction.

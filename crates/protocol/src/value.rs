@@ -39,6 +39,8 @@ pub struct Digest(u128);
 impl Digest {
     /// Stands for an unset node, and for a family without members.
     pub const UNSET: Self = Self(0);
+    /// Stands for something that held a secret which has been erased.
+    pub const ERASED: Self = Self(1);
 
     pub fn of(bytes: &[u8]) -> Self {
         Self(xxh3_128(bytes))

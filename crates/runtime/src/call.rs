@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use mwa_protocol::{Access, Answer, NodeName, Operation, Problem, Revision, WorldStatus};
+use mwa_protocol::{
+    Access, Answer, Erasure, NodeName, Operation, Problem, Revision, Secret, WorldStatus,
+};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -20,6 +22,7 @@ pub enum Ask {
     /// Starts the projection afresh from wherever the graph is.
     Reproject,
     Delete,
+    Erase(Secret),
     /// Has the owner give the world to the named server, which is the one that asks.
     Move(String),
 }
@@ -32,6 +35,7 @@ impl Ask {
             Self::Run(Operation::Transact(all)) => all.writes.iter().map(|w| w.value.bytes()).sum(),
             Self::Run(Operation::Create(create)) => create.map.bytes(),
             Self::Run(Operation::ApplyMap(change)) => change.map.bytes(),
+            Self::Erase(Secret::Text(text)) => text.len(),
             _ => 0,
         };
         1024 + values
@@ -47,7 +51,7 @@ impl Ask {
             Self::Run(Operation::GetLog(_)) => true,
             Self::Run(operation) => matches!(operation.access(), Access::Read | Access::Hear(_)),
             Self::Status | Self::Reproject => true,
-            Self::Delete | Self::Move(_) => false,
+            Self::Delete | Self::Erase(_) | Self::Move(_) => false,
         }
     }
 }
@@ -58,6 +62,7 @@ impl Ask {
 pub enum Outcome {
     Answer(Answer),
     Status(WorldStatus),
+    Erased(Erasure),
     Projected {
         from: Place,
         to: Place,

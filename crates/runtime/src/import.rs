@@ -1,17 +1,22 @@
 //! Makes a world from another's events. Nobody can see it until all of them are in its log.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use mwa_protocol::{Problem, Revision, WorldName, event::Event};
 use mwa_world::Copier;
+use tokio::time::timeout;
 
 use crate::{
     append::{NotAppended, append},
+    cluster::is_gone,
     error::unavailable,
     guard::catching,
     log::Place,
     runtime::Shared,
 };
+
+/// How often abandoned imports are looked for while no server comes or goes.
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 /// A world in the making. Dropping it unfinished removes what it has written.
 pub struct Import {
@@ -25,7 +30,7 @@ pub struct Import {
 
 impl Import {
     pub(crate) async fn begin(shared: Arc<Shared>, world: WorldName) -> Result<Self, Problem> {
-        let log = Some(shared.logs.create_hidden(&world).await?);
+        let log = Some(shared.logs.create_hidden(&world, &shared.cluster.name).await?);
         Ok(Self { shared, world, log, copier: Copier::default(), head: Place::default() })
     }
 
@@ -82,5 +87,23 @@ impl Drop for Import {
             let (shared, world) = (self.shared.clone(), self.world.clone());
             self.shared.tasks.spawn(async move { shared.logs.discard_hidden(&world, &log).await });
         }
+    }
+}
+
+/// Removes the hidden logs of imports whose server has died.
+pub(crate) async fn sweep(shared: Arc<Shared>) {
+    let mut live = shared.cluster.peers.live.subscribe();
+    loop {
+        let seen = live.borrow_and_update().clone();
+        for log in shared.logs.unfinished().await.unwrap_or_default() {
+            let holders = shared.cluster.lease.holders().await;
+            if holders.is_ok_and(|holders| !holders.all.contains(&log.server))
+                && (log.is_silent || is_gone(&shared.nats, &log.server).await)
+            {
+                tracing::info!(world = %log.world, "removing an import that was never finished");
+                shared.logs.discard_hidden(&log.world, &log.id).await;
+            }
+        }
+        let _ = timeout(SWEEP_EVERY, live.wait_for(|now| *now != seen)).await;
     }
 }

@@ -10,7 +10,8 @@ use backon::{ConstantBuilder, Retryable};
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use mwa_graph::Graph;
 use mwa_protocol::{
-    Answer, Code, Operation, Problem, Request, Revision, Time, WorldName, WorldStatus, event::Event,
+    Answer, Code, Erasure, Operation, Problem, Request, Revision, Secret, Time, WorldName,
+    WorldStatus, event::Event,
 };
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::{
@@ -23,12 +24,15 @@ use crate::{
     call::{Ask, Outcome},
     cluster::{self, Cluster},
     connection::{self, Connector},
+    erasure,
     error::{damaged, nats_failed},
     front,
     guard::blocking,
+    import,
     index::{Folder, Index},
     log::Logs,
     projector::{self, Projector},
+    remnants,
     room::Room,
     salvage,
     telemetry::{self, RequestSpan, Trace},
@@ -126,13 +130,15 @@ impl Runtime {
             Cluster::join(&jetstream, roles.clone(), replicas, folder.predecessor(), room.clone())
         };
         let cluster = join.retry(START_TRIES).await.map_err(Error::JetStream)?;
+        let removals = || remnants::latest(&cluster);
+        let removals = removals.retry(START_TRIES).await.map_err(Error::JetStream)?;
         folder.sign(&cluster.name)?;
         tracing::info!(replicas, "this server is {}", cluster.name);
         let shared = Arc::new(Shared {
             nats,
             connector,
             logs: Logs::new(jetstream, replicas, room),
-            index: blocking(|| Index::open(folder)).map_err(Error::Index)?,
+            index: blocking(|| Index::open(folder, removals)).map_err(Error::Index)?,
             cluster,
             worlds: Worlds::default(),
             projector: Projector::new(graph),
@@ -204,6 +210,21 @@ impl Runtime {
     /// Deletes the log. If Neo4j is down, the world's graph goes when it is back.
     pub async fn delete_world(&self, world: &WorldName) -> Result<(), Problem> {
         self.ask(world, Ask::Delete).await.map(drop)
+    }
+
+    /// Rewrites the world's log without the secret, or with `preview` says what that would do.
+    pub async fn erase(
+        &self,
+        world: &WorldName,
+        secret: Secret,
+        preview: bool,
+    ) -> Result<Erasure, Problem> {
+        Box::pin(erasure::request(&self.shared, world, secret, preview)).await
+    }
+
+    /// Changes when a world is erased from, or deleted and made anew. None while it has no log.
+    pub async fn log_id(&self, world: &WorldName) -> Result<Option<String>, Problem> {
+        Ok(self.shared.logs.open(world).await?.map(|log| log.id))
     }
 
     pub async fn status(&self, world: &WorldName) -> Result<WorldStatus, Problem> {
@@ -296,6 +317,7 @@ async fn start_services(shared: &Arc<Shared>) -> Result<JoinSet<()>, Problem> {
     services.spawn(shared.tasks.track_future(front));
     services.spawn(cluster::find_helpers(shared.clone()));
     services.spawn(cluster::adopt_worlds(shared.clone()));
+    services.spawn(import::sweep(shared.clone()));
     services.spawn(projector::take_care(shared.clone()));
     let shared = shared.clone();
     services.spawn(async move { shared.cluster.lease.keep(&shared.cluster.records).await });
@@ -315,5 +337,6 @@ async fn stop_when_asked(shared: Arc<Shared>, mut services: JoinSet<()>, _stoppe
     if !matches!(timeout(RELAY_GRACE, shared.cluster.lease.give_up()).await, Ok(Ok(()))) {
         tracing::warn!("the lease could not be given up, and will lapse");
     }
-    blocking(|| shared.index.close());
+    let removals = timeout(RELAY_GRACE, remnants::latest(&shared.cluster)).await;
+    blocking(|| shared.index.close(removals.ok().and_then(Result::ok)));
 }

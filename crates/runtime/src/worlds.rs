@@ -19,9 +19,10 @@ use crate::{
     budget::Budget,
     call::{Ask, Call, Inbox, Outcome},
     cluster::{Owner, forward},
+    erasure,
     error::{busy, damaged, is_full, stopping, unavailable, unknown_world},
     guard::{blocking, catching},
-    projector,
+    projector, remnants,
     runtime::Shared,
     sequencer::{self, Stop},
     surroundings::Shelving,
@@ -155,9 +156,14 @@ async fn spell(
         return Ok(Next::Leave);
     }
     *exists = true;
+    erasure::resume(shared, world, inbox, term).await?;
     let deletion = match sequencer::run(shared, world, inbox, term).await {
         Stop::Again => None,
         Stop::Delete(call) => Some(call),
+        Stop::Erase(secret, call) => {
+            Box::pin(erasure::answer(shared, world, inbox, term, (secret, call))).await;
+            None
+        }
         Stop::Move(heir, call) => {
             call.answer(shared.cluster.hand_over(world, &heir).await.map(|()| Outcome::Done));
             None
@@ -217,7 +223,8 @@ async fn stand_still(
 
 async fn delete(shared: &Arc<Shared>, world: &WorldName) -> Result<(), Problem> {
     let log = shared.logs.open(world).await.ok().flatten();
-    let condemn = || projector::condemn(shared, world);
+    let condemn =
+        || async { remnants::note(shared).await.and(projector::condemn(shared, world).await) };
     // A full NATS has room for that record only afterwards, and a cluster only after an election.
     let postponed = match condemn().await {
         Err(problem) if !is_full(&problem) && !shared.cluster.lease.lacks_room() => {
@@ -225,6 +232,10 @@ async fn delete(shared: &Arc<Shared>, world: &WorldName) -> Result<(), Problem> 
         }
         condemned => condemned.is_err(),
     };
+    // Left behind, a spare would bring the world back.
+    if let Some(spare) = shared.logs.spare(world).await? {
+        shared.logs.delete_spare(spare).await?;
+    }
     shared.logs.delete(world).await?;
     if postponed
         && let Err(problem) = condemn.retry(ConstantBuilder::new().with_max_times(15)).await

@@ -18,6 +18,7 @@ mod port;
 mod probe;
 mod process;
 mod progress;
+mod remnants;
 mod rotation;
 mod secrets;
 mod server;

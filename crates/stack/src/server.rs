@@ -1,6 +1,6 @@
 //! What connects the MWA server to its services, and clients to the server.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mwa_protocol::connection::{AdminFile, ConnectionFile};
@@ -21,6 +21,11 @@ const OF_OTHER_SERVICES: [&str; 7] = [
     "MWA_NEO4J_HTTP_URL",
 ];
 
+/// The server's own data folder.
+pub fn data(folder: &Path) -> PathBuf {
+    folder.join("server")
+}
+
 pub struct Wiring<'a> {
     pub folder: &'a Path,
     pub secrets: &'a Secrets,
@@ -38,7 +43,7 @@ impl Wiring<'_> {
     pub fn command(&self) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe().context("find", "mwa")?);
         command.args(["serve", "--port", &self.port.to_string()]);
-        command.env("MWA_DATA", self.folder.join("server"));
+        command.env("MWA_DATA", data(self.folder));
         command.env("MWA_TOKEN", &self.secrets.admin_token);
         command.env("MWA_AGENT_TOKEN", &self.secrets.agent_token);
         for name in OF_OTHER_SERVICES {

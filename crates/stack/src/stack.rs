@@ -17,7 +17,7 @@ use crate::progress::{self, say};
 use crate::secrets::Secrets;
 use crate::server::Wiring;
 use crate::service::{SERVER, Service};
-use crate::{NatsAccess, Neo4jAccess, Port, disk, nats, neo4j, rotation};
+use crate::{NatsAccess, Neo4jAccess, Port, disk, nats, neo4j, remnants, rotation};
 
 pub struct Options {
     pub data: PathBuf,
@@ -129,7 +129,7 @@ impl<'a> Services<'a> {
 
     async fn start(&mut self) -> Result<Stack> {
         // Those of a killed run would hold the ports and the data.
-        self.containers.remove().await.unwrap_or_else(say);
+        self.tidy().await;
         let ports = self.ports.take().map_or_else(|| Ports::choose(self.port), Ok)?;
         let (nats_program, neo4j_command) =
             tokio::try_join!(find_nats(), async { Ok(neo4j::install().await) })?;
@@ -206,7 +206,13 @@ impl<'a> Services<'a> {
         for service in self.processes.iter_mut().rev() {
             service.stop().await;
         }
-        self.containers.remove().await.unwrap_or_else(say);
+        self.tidy().await;
+    }
+
+    /// Only while none of our processes runs.
+    async fn tidy(&self) {
+        let stopped = self.containers.remove().await;
+        stopped.and_then(|()| remnants::remove(self.folder)).unwrap_or_else(say);
     }
 }
 

@@ -9,6 +9,7 @@ mod archive;
 mod budget;
 mod decide;
 mod engine;
+pub mod erasure;
 pub mod export;
 mod read;
 pub mod scoring;

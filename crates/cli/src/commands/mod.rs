@@ -13,6 +13,7 @@ mod context;
 mod crew;
 mod demo;
 mod diff;
+mod erase;
 mod export;
 mod fork;
 mod history;
@@ -108,6 +109,7 @@ commands! {
     Fork => fork,
     Export => export,
     Import => import,
+    Erase => erase,
 
     // Agents and models.
     Crew => crew,

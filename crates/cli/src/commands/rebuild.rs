@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use mwa_client::{Method, World};
-use mwa_protocol::{Code, Problem, WorldStatus};
+use mwa_protocol::{Code, Problem, Revision, WorldStatus};
 
 use crate::{
     exit::Exit,
@@ -30,14 +30,20 @@ pub async fn run(_: Args, shared: &Shared) -> Result<Exit> {
     let world = shared.world().await?;
     let start = world.client().route(Method::POST, &world.path("/rebuild"));
     let end = world.client().send::<WorldStatus>(start).await?.summary.revision;
-    let style = ProgressStyle::with_template("Projecting {bar:40} {pos}/{len} events, {eta} left")?;
-    let bar = ProgressBar::new(end.0).with_style(style);
-    let status = follow(&world, end.0, &bar).await;
-    bar.finish_and_clear();
+    let status = projected(&world, end).await;
     let line = Line::new(Tone::Good, "Rebuilt")
         .plain(format!(" the graph of {} up to revision {end}.", world.name()));
     output::either(shared.json, &status?, [line])?;
     Ok(Exit::Success)
+}
+
+/// Waits, with a progress bar, until the graph has reached `end`.
+pub(super) async fn projected(world: &World, end: Revision) -> Result<WorldStatus> {
+    let style = ProgressStyle::with_template("Projecting {bar:40} {pos}/{len} events, {eta} left")?;
+    let bar = ProgressBar::new(end.0).with_style(style);
+    let status = follow(world, end.0, &bar).await;
+    bar.finish_and_clear();
+    status
 }
 
 async fn follow(world: &World, end: u64, bar: &ProgressBar) -> Result<WorldStatus> {

@@ -117,9 +117,9 @@ impl Cast {
             Body::Registered { agent, watches, produces, .. } => {
                 of(&[&watches[..], produces].concat(), Some(agent))
             }
-            Body::RedoRequested { nodes } | Body::ChainStopped { cycle: nodes, .. } => {
-                of(nodes, None)
-            }
+            Body::RedoRequested { nodes }
+            | Body::Erased { nodes }
+            | Body::ChainStopped { cycle: nodes, .. } => of(nodes, None),
             Body::RedoFailed { agent, node, .. } | Body::Resumed { agent, node } => {
                 of(std::slice::from_ref(node), Some(agent))
             }

@@ -75,6 +75,8 @@ impl Standing {
         keys.into_iter().find_map(|key| {
             let value = |id| self.values.get(id)?.get(if is_family(id) { key } else { "" });
             let values: Option<Vec<_>> = constraint.nodes.iter().map(value).collect();
+            // What was checked before an erasure is no longer there to check.
+            let values = values.filter(|values| !values.iter().any(|it| it.shows_erasure()));
             constraint.check(&values?).err()
         })
     }

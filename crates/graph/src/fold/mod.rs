@@ -39,6 +39,7 @@ pub(crate) fn apply(model: &mut Model, world: &WorldName, event: &Event) -> Resu
         Body::Rested { node, fact, inputs } => fold.rest_on(&Vertex::fact(node, *fact), inputs),
         // Who is at work on what is no part of the graph.
         Body::Upgraded { .. }
+        | Body::Erased { .. }
         | Body::RedoRequested { .. }
         | Body::RedoFailed { .. }
         | Body::ChainStopped { .. }

@@ -28,7 +28,7 @@ pub use self::{
     forward::forward,
     helpers::find_helpers,
     lease::Term,
-    peers::{Peers, Sent, answer_peers},
+    peers::{Peers, Sent, answer_peers, is_gone},
 };
 use self::{bucket::Bucket, helpers::Helpers, lease::Lease};
 use crate::{Role, error::unavailable, room::Room};
@@ -43,6 +43,7 @@ pub struct Cluster {
     predecessor: Option<String>,
     pub lease: Lease,
     /// Under `owner.`, each world's server. Under `condemned.`, the graphs to clear.
+    /// `removals` tells of [remnants](crate::remnants).
     pub records: Bucket,
     pub peers: Peers,
     pub helpers: Helpers,

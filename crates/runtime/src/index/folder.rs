@@ -6,9 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use mwa_protocol::connection::REMNANTS_FILE;
 use tempfile::TempDir;
 
 use crate::Error;
+
+/// Holds the number of the last removal of a log of which the index has no remnants.
+const CLEAN: &str = "clean";
 
 pub struct Folder {
     path: PathBuf,
@@ -59,6 +63,38 @@ impl Folder {
     pub fn predecessor(&self) -> Option<String> {
         let name = fs::read_to_string(self.path.join("server")).ok()?;
         u64::from_str_radix(&name, 16).is_ok().then_some(name)
+    }
+
+    /// Whether no log has been removed since the index was begun. `removals` is None if NATS cannot say.
+    pub fn is_clean(&self, removals: Option<u64>) -> bool {
+        let stored = fs::read_to_string(self.path.join(CLEAN));
+        stored.is_ok_and(|stored| removals.is_none_or(|latest| stored == latest.to_string()))
+    }
+
+    /// The numbers of the databases, sorted.
+    pub fn generations(&self) -> io::Result<Vec<u64>> {
+        let entries = fs::read_dir(&self.path)?.flatten();
+        let mut numbers: Vec<u64> =
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    /// Removes the databases, none of which may be in use.
+    pub fn clean(&self, removals: Option<u64>) -> io::Result<()> {
+        for number in self.generations()? {
+            fs::remove_dir_all(self.path.join(number.to_string()))?;
+        }
+        // Without the number the index is only thrown away once more.
+        let _ = removals.map(|latest| fs::write(self.path.join(CLEAN), latest.to_string()));
+        Ok(())
+    }
+
+    pub fn note_remnants(&self) -> io::Result<()> {
+        let _ = fs::remove_file(self.path.join(CLEAN));
+        let note = self.path.with_file_name(REMNANTS_FILE);
+        File::create(&note)?;
+        note.parent().map_or(Ok(()), |data| File::open(data)?.sync_all())
     }
 
     pub fn sign(&self, server: &str) -> Result<(), Error> {

@@ -104,11 +104,12 @@ fn index_failed(cause: impl std::fmt::Display) -> Problem {
 }
 
 impl Index {
-    pub fn open(folder: Folder) -> Result<Self, Problem> {
-        let entries = fs::read_dir(folder.path()).map_err(index_failed)?.flatten();
-        let mut numbers: Vec<u64> =
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        numbers.sort_unstable();
+    /// Starts afresh if a log was [removed](crate::remnants) since it last did.
+    pub fn open(folder: Folder, removals: u64) -> Result<Self, Problem> {
+        if !folder.is_clean(Some(removals)) {
+            folder.clean(Some(removals)).map_err(index_failed)?;
+        }
+        let mut numbers = folder.generations().map_err(index_failed)?;
         let latest = numbers.pop().unwrap_or(1);
         for old in numbers {
             let _ = fs::remove_dir_all(folder.path().join(old.to_string()));
@@ -136,8 +137,24 @@ impl Index {
         Overlay::on(open.as_ref().map(|(generation, _)| Shelf::new(generation.clone(), log)))
     }
 
-    /// Frees the folder for another server.
-    pub fn close(&self) {
-        self.0.lock().take();
+    pub fn note_remnants(&self) -> Result<(), Problem> {
+        let open = self.0.lock();
+        open.as_ref().ok_or_else(stopping)?.1.note_remnants().map_err(index_failed)
+    }
+
+    /// Frees the folder for another server, and empties it if a log was removed.
+    pub fn close(&self, removals: Option<u64>) {
+        let Some((generation, folder)) = self.0.lock().take() else { return };
+        if folder.is_clean(removals) {
+            return drop(generation);
+        }
+        // Whoever still has it stores no more.
+        generation.home.failed.store(true, Ordering::Relaxed);
+        drop(generation);
+        if let Err(error) = folder.clean(removals) {
+            tracing::warn!(
+                "the index keeps remnants of removed logs until the next start: {error}"
+            );
+        }
     }
 }

@@ -79,8 +79,9 @@ impl<S: Surroundings> Sequencer<'_, S> {
             Ask::Run(operation) => operation.clone(),
             Ask::Status | Ask::Reproject => GetSummary {}.into(),
             Ask::Delete if is_alone => return Err(Stop::Delete(call)),
+            Ask::Erase(secret) if is_alone => return Err(Stop::Erase(secret.clone(), call)),
             Ask::Move(heir) if is_alone => return Err(Stop::Move(heir.clone(), call)),
-            Ask::Delete | Ask::Move(_) => {
+            Ask::Delete | Ask::Erase(_) | Ask::Move(_) => {
                 self.inbox.put_back([call]);
                 batch.is_closed = true;
                 return Ok(());

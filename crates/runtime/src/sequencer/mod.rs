@@ -11,7 +11,7 @@ mod waits;
 
 use std::{sync::Arc, time::Duration};
 
-use mwa_protocol::{Problem, Revision, WorldName};
+use mwa_protocol::{Problem, Revision, Secret, WorldName};
 use mwa_world::Effects;
 use tokio::{
     sync::watch,
@@ -39,6 +39,7 @@ pub enum Stop {
     /// The server is stopping, or the world has moved or must be loaded again.
     Again,
     Delete(Box<Call>),
+    Erase(Secret, Box<Call>),
     /// The named server is to have the world.
     Move(String, Box<Call>),
     Failed(Problem),
@@ -94,7 +95,7 @@ pub async fn run<S: Surroundings>(
     sequencer.follow_up(sequencer.state.engine.open_conflicts());
     let Err(stop) = sequencer.serve().await;
     sequencer.inbox.put_back(sequencer.waits.take_all());
-    if let Stop::Delete(_) = stop {
+    if let Stop::Delete(_) | Stop::Erase(..) = stop {
         sequencer.follower.finish().await;
     }
     stop

@@ -31,6 +31,7 @@ pub(crate) fn router(app: &App) -> Router {
         .routes(routes!(worlds::list_worlds))
         .routes(routes!(maps::create, worlds::delete_world))
         .routes(routes!(maps::get_map, maps::apply_map))
+        .routes(routes!(worlds::erase))
         .routes(routes!(worlds::get_status))
         .routes(routes!(worlds::get_presence))
         .routes(routes!(graph::get_graph))

@@ -11,10 +11,10 @@ use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, TryStreamExt, future::ready, stream};
 use mwa_protocol::event::Event;
 use mwa_protocol::{
-    Code, Fork, GetLog, GetWorld, Moment, Problem, Revision, WorldName, parse_json,
+    Code, Fork, GetLog, GetWorld, Moment, Problem, Revision, Secret, WorldName, parse_json,
 };
-use mwa_runtime::Import;
-use mwa_world::export::{Exporter, Importer, LINE_BYTES, Redaction};
+use mwa_runtime::{Import, prepare_erasure};
+use mwa_world::export::{Exporter, Importer, LINE_BYTES};
 use serde::Deserialize;
 use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
@@ -50,42 +50,61 @@ async fn last_revision(
 }
 
 /// Outlasts overload and a change of the world's server, since a copy cannot go on from a failure.
-async fn page(
-    caller: &Caller,
-    world: &WorldName,
-    after: Revision,
-    limit: Option<usize>,
-) -> Result<Vec<Event>, Problem> {
-    let read = || caller.call(world, GetLog { after, limit, ..GetLog::default() });
+async fn page(caller: &Caller, world: &WorldName, after: Revision) -> Result<Vec<Event>, Problem> {
+    let read = || caller.call(world, GetLog { after, ..GetLog::default() });
     let read = read.retry(PAGE_TRIES).when(|problem| problem.code.is_transient());
     Ok(read.await?.events)
 }
 
-fn events(
+/// One log of a world, up to a revision.
+#[derive(Clone)]
+struct Past {
+    app: App,
     caller: Caller,
     world: WorldName,
+    log: Option<String>,
     last: Revision,
-) -> impl futures::Stream<Item = Result<Event, Problem>> {
-    let start = (caller, world, Revision::UNSET, None);
-    let pages = stream::try_unfold(start, move |(caller, world, after, born)| async move {
-        if after >= last {
-            return Ok::<_, Problem>(None);
-        }
-        let mut events = page(&caller, &world, after, None).await?;
-        events.retain(|event| event.revision <= last);
-        let gone = || Problem::new(Code::UnknownWorld, format!("{world} was deleted meanwhile"));
-        let after = events.last().ok_or_else(gone)?.revision;
-        // Later pages could have come from a new world of the same name.
-        if after == last && born.is_some() {
-            let first = page(&caller, &world, Revision::UNSET, Some(1)).await?;
-            if first.first().map(|event| event.time) != born {
-                return Err(gone());
-            }
-        }
-        let born = born.or(events.first().map(|event| event.time));
-        Ok(Some((stream::iter(events).map(Ok), (caller, world, after, born))))
-    });
-    pages.try_flatten()
+}
+
+impl Past {
+    async fn of(
+        app: &App,
+        caller: &Caller,
+        world: &WorldName,
+        at: Option<Revision>,
+    ) -> Result<Self, Problem> {
+        let last = last_revision(caller, world, at).await?;
+        let log = log_id(app, world).await?;
+        Ok(Self { app: app.clone(), caller: caller.clone(), world: world.clone(), log, last })
+    }
+
+    fn events(&self) -> impl futures::Stream<Item = Result<Event, Problem>> + use<> {
+        let pages =
+            stream::try_unfold((self.clone(), Revision::UNSET), |(past, after)| async move {
+                let Self { app, caller, world, log, last } = &past;
+                if after >= *last {
+                    return Ok::<_, Problem>(None);
+                }
+                let mut events = page(caller, world, after).await?;
+                events.retain(|event| event.revision <= *last);
+                let gone = || {
+                    let detail = format!("{world} was deleted or had a secret erased meanwhile");
+                    Problem::new(Code::UnknownWorld, detail)
+                };
+                let after = events.last().ok_or_else(gone)?.revision;
+                // Later pages could have come from another log of the same name.
+                if after == *last && log_id(app, world).await? != *log {
+                    return Err(gone());
+                }
+                Ok(Some((stream::iter(events).map(Ok), (past, after))))
+            });
+        pages.try_flatten()
+    }
+}
+
+async fn log_id(app: &App, world: &WorldName) -> Result<Option<String>, Problem> {
+    let read = || app.runtime.log_id(world);
+    read.retry(PAGE_TRIES).when(|problem| problem.code.is_transient()).await
 }
 
 /// Gives the whole world as JSON lines
@@ -102,36 +121,38 @@ pub(super) async fn export_world(
     Arguments(Extract { at, redact }): Arguments<Extract>,
 ) -> Result<impl IntoResponse, Refusal> {
     caller.permit_admin()?;
-    let (last, events) = match (last_revision(&caller, &world, at).await, at) {
-        (Ok(last), _) => (last, events(caller.clone(), world.clone(), last).boxed()),
-        (Err(problem), Some(at)) if problem.code == Code::Damaged => {
-            (at, app.runtime.salvage(world.clone(), at))
-        }
+    let (last, past) = match (Past::of(&app, &caller, &world, at).await, at) {
+        (Ok(past), _) => (past.last, Some(past)),
+        (Err(problem), Some(at)) if problem.code == Code::Damaged => (at, None),
         (Err(problem), _) => return Err(problem.into()),
     };
-    let mut redaction = Redaction::default();
-    for text in redact.iter().flat_map(|list| list.split(',')) {
-        let revision =
-            text.parse::<Revision>().ok().filter(|revision| (1..=last.0).contains(&revision.0));
-        let unknown = || {
-            Problem::new(
-                Code::UnknownRevision,
-                format!("`redact` takes revisions from 1 to {last}, not {text:?}"),
-            )
-        };
-        let after = Revision(revision.ok_or_else(unknown)?.0 - 1);
-        page(&caller, &world, after, Some(1))
-            .await?
-            .iter()
-            .try_for_each(|event| redaction.add(event))?;
-    }
+    let events = || match &past {
+        Some(past) => past.events().boxed(),
+        None => app.runtime.salvage(world.clone(), last),
+    };
+    let mut eraser = match redact {
+        Some(list) => Some(prepare_erasure(redacted(&list, last)?, &events).await?),
+        None => None,
+    };
     let mut exporter = Exporter::default();
     let first = stream::once(ready(Ok(exporter.header(world.clone(), last))));
-    let lines = events.map_ok(move |mut event| {
-        redaction.apply(&mut event);
-        exporter.event(&event)
+    let lines = events().map(move |event| match &mut eraser {
+        Some(eraser) => eraser.rewrite(event?),
+        None => event,
     });
+    let lines = lines.map_ok(move |event| exporter.event(&event));
     Ok(([(header::CONTENT_TYPE, JSON_LINES)], Stream::from_stream(first.chain(lines))))
+}
+
+fn redacted(list: &str, last: Revision) -> Result<Secret, Problem> {
+    let revision = |text: &str| {
+        let revision = text.parse().ok().filter(|Revision(number)| (1..=last.0).contains(number));
+        revision.ok_or_else(|| {
+            let detail = format!("`redact` takes revisions from 1 to {last}, not {text:?}");
+            Problem::new(Code::UnknownRevision, detail)
+        })
+    };
+    list.split(',').map(revision).collect::<Result<_, _>>().map(Secret::Revisions)
 }
 
 /// Makes a new world from an export, whole or not at all
@@ -191,8 +212,7 @@ pub(super) async fn fork_world(
 ) -> Result<Json<Moment>, Refusal> {
     caller.permit_admin()?;
     let Fork { name, at } = parse_json(&body)?;
-    let mut events =
-        pin!(events(caller.clone(), world.clone(), last_revision(&caller, &world, at).await?));
+    let mut events = pin!(Past::of(&app, &caller, &world, at).await?.events());
     let mut import = app.runtime.import(&name).await?;
     let fill = async {
         while let Some(event) = events.try_next().await? {

@@ -2,13 +2,15 @@
 
 use axum::Json;
 use axum::extract::State;
-use mwa_protocol::{Access, GetSummary, Presence, WorldName, WorldStatus, Worlds};
+use mwa_protocol::{
+    Access, Erase, Erasure, GetSummary, Presence, WorldName, WorldStatus, Worlds, parse_json,
+};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::extract::{Arguments, NoQuery, World};
 use crate::page::Page;
-use crate::{App, Caller, Refusal};
+use crate::{App, Body, Caller, Refusal};
 
 /// Lists the worlds that the token may read
 #[utoipa::path(get, path = "/v1/worlds", params(Page), responses((status = OK, body = Worlds)))]
@@ -41,6 +43,26 @@ pub(super) async fn delete_world(
     app.tokens.revoke_world(&world).await?;
     app.runtime.delete_world(&world).await?;
     Ok(Json(Deleted { deleted: world }))
+}
+
+/// Erases a text, a node's values or a revision's from the world's whole history
+#[utoipa::path(
+    post,
+    path = "/v1/worlds/{world}/erasures",
+    request_body = Erase,
+    responses((status = OK, body = Erasure))
+)]
+pub(super) async fn erase(
+    State(app): State<App>,
+    caller: Caller,
+    World(world): World,
+    _: NoQuery,
+    body: Body,
+) -> Result<Json<Erasure>, Refusal> {
+    caller.permit_admin()?;
+    let request: Erase = parse_json(&body)?;
+    let preview = request.preview;
+    Ok(Json(app.runtime.erase(&world, request.secret()?, preview).await?))
 }
 
 /// Gives a world's counts, and how far its graph has come

@@ -157,6 +157,11 @@ impl Pass<'_> {
         produces: &[NodeName],
         resend: bool,
     ) -> Result<(), Problem> {
+        // In the logged order, which is that of the names unless an erasure has changed them.
+        for node in produces.iter().filter(|node| node.split().1.is_some()) {
+            let node = self.world.selected(node).map_err(damaged)?;
+            self.slot(&node)?;
+        }
         let watches = self.world.selection(watches).map_err(damaged)?;
         let produces = self.world.selection(produces).map_err(damaged)?;
         let after = self.slots_of(&produces)?;

@@ -5,6 +5,7 @@
 
 mod claim;
 mod dispute;
+mod erasure;
 mod fact;
 mod map;
 mod news;
@@ -18,6 +19,7 @@ mod written;
 
 use std::collections::BTreeSet;
 
+use mwa_map::HarnessMap;
 use mwa_protocol::{
     AgentName, Code, Conflict, NodeName, Notice, Problem, Revision, Status,
     event::{Body, Event},
@@ -65,6 +67,20 @@ pub(crate) fn damaged(detail: impl std::fmt::Display) -> Problem {
 }
 
 impl World {
+    /// The world to apply an event to. The first event makes it.
+    pub fn for_event<'a>(
+        world: &'a mut Option<Self>,
+        event: &Event,
+    ) -> Result<&'a mut Self, Problem> {
+        match (world, &event.body) {
+            (Some(world), _) => Ok(world),
+            (empty, Body::Created { map, .. }) => {
+                Ok(empty.insert(Self::empty(HarnessMap::from_log(map))))
+            }
+            _ => Err(damaged("it does not begin by creating the world")),
+        }
+    }
+
     /// After an error the state is unusable.
     pub fn apply(&mut self, event: &Event) -> Result<Trace, Problem> {
         if event.revision != self.revision.next() {
@@ -103,6 +119,7 @@ impl World {
             }
             Body::ChainStopped { node, .. } => pass.chain_stopped(node)?,
             Body::Resumed { agent, node } => pass.resumed(agent, node)?,
+            Body::Erased { nodes } => pass.erased(nodes)?,
             Body::Claimed { claim } => pass.claimed(claim)?,
             Body::Released { token, expired, again } => pass.released(*token, *expired, *again)?,
         }

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use mwa_protocol::Digest;
-
 use super::Pass;
-use crate::state::{Comeback, Cycle, Cycles, RedoState, SlotId, World};
+use crate::state::{Comeback, Cycle, Cycles, RedoState, SlotId, World, toggle_stuck};
 
 impl Pass<'_> {
     /// Works through the slots in dependency order, so that few are assessed twice.
@@ -119,9 +117,8 @@ impl Pass<'_> {
             None => family.stuck.remove(&id),
         };
         if left_out != was_left_out {
-            let missing = Digest::of(b"missing");
-            for digest in left_out.into_iter().chain(was_left_out).flat_map(|it| [it, missing]) {
-                family.partial_digest = family.partial_digest.toggle_member(name.as_str(), digest);
+            for digest in left_out.into_iter().chain(was_left_out) {
+                family.partial_digest = toggle_stuck(family.partial_digest, &name, digest);
             }
             family.revision = revision;
             self.touch(whole);

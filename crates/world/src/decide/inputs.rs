@@ -131,6 +131,13 @@ impl<S: Store> Rules<'_, S> {
             );
             Problem::new(Code::UnknownRevision, detail)
         })?;
+        // An erasure keeps a fact's revision, so only the start of a run tells what it has read.
+        let began_before = |id: SlotId| {
+            draft.run.as_ref().is_some_and(|run| {
+                run.token < world[id].erased_at && revision < world[id].erased_at
+            })
+        };
+        let digest = if id.is_some_and(began_before) { Digest::ERASED } else { digest };
         Ok(match id.filter(|_| digest != now) {
             Some(slot) => {
                 self.logged_in_run(draft, Basis { slot, revision, digest, assumed: false, partial })

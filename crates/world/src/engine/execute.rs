@@ -162,7 +162,7 @@ impl<S: Store> Engine<S> {
                 earlier.filter(|(_, then)| now < then.plus_ms(limits::ID_LIFETIME_MS))
             {
                 let written = self.reader()?.written(revision)?;
-                if written.request == Some(*request) {
+                if [Some(*request), Some(Digest::ERASED)].contains(&written.request) {
                     return Ok((revision, written));
                 }
                 let detail = format!(

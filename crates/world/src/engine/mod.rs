@@ -7,18 +7,16 @@ mod staging;
 
 use std::collections::BTreeSet;
 
-use mwa_map::HarnessMap;
 use mwa_protocol::{
     AgentName, Code, Notice, Problem, Request, Revision, Time,
     event::{Body, Commit, Event, FORMAT},
     to_json,
 };
 
-use self::staging::Staging;
+pub(crate) use self::staging::Staging;
 pub use self::{copy::Copier, staging::Sealed};
 use crate::{
     Store,
-    apply::damaged,
     archive::{Archive, unreadable},
     state::World,
 };
@@ -219,13 +217,7 @@ impl<S: Store> Engine<S> {
 
     /// With the event's `json`, it is also indexed.
     fn apply(&mut self, event: &Event, json: Option<&[u8]>) -> Result<(), Problem> {
-        let world = match (&mut self.world, &event.body) {
-            (Some(world), _) => world,
-            (empty, Body::Created { map, .. }) => {
-                empty.insert(World::empty(HarnessMap::from_log(map)))
-            }
-            _ => return Err(damaged("it does not begin by creating the world")),
-        };
+        let world = World::for_event(&mut self.world, event)?;
         let was_settled = world.is_settled();
         let mut trace = world.apply(event)?;
         if let Some(json) = json {

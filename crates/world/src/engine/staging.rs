@@ -23,7 +23,7 @@ pub struct Sealed {
 
 /// Commits that still lack their end. Only the last one grows.
 #[derive(Default)]
-pub(super) struct Staging(Vec<Sealed>);
+pub(crate) struct Staging(Vec<Sealed>);
 
 impl Staging {
     /// The event as it is logged, unless no commit could hold it.

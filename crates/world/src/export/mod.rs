@@ -4,7 +4,6 @@
 //! at once. It covers the JSON's meaning, so line endings and white space may change.
 
 mod coherence;
-mod redaction;
 
 use mwa_protocol::{
     Code, Digest, Problem, Revision, Value, WorldName,
@@ -13,8 +12,6 @@ use mwa_protocol::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
-
-pub use self::redaction::Redaction;
 
 /// An event is at most a commit, but the CLI or another tool may have escaped every character.
 pub const LINE_BYTES: usize = 6 * limits::COMMIT_BYTES;

@@ -29,6 +29,8 @@ pub(crate) struct Slot {
     pub awaited_by: BTreeSet<SlotId>,
     pub fact: Option<Box<Standing>>,
     pub last_change: Option<Box<Change>>,
+    /// The last erasure that changed its standing fact, or a member's.
+    pub erased_at: Revision,
     pub chain: Chain,
     pub dispute: Option<Revision>,
     /// Conflicts on other nodes in which the standing fact is a rival.
@@ -67,6 +69,13 @@ pub(crate) struct Family {
     pub stuck: BTreeMap<SlotId, Digest>,
     /// As a `partial` node sees it: of a stuck member, only that it is missing.
     pub partial_digest: Digest,
+}
+
+/// Has a family's partial digest show a member as missing in place of its value, or undoes that.
+pub(crate) fn toggle_stuck(partial: Digest, member: &NodeName, value: Digest) -> Digest {
+    partial
+        .toggle_member(member.as_str(), value)
+        .toggle_member(member.as_str(), Digest::of(b"missing"))
 }
 
 /// Following `through` always ends at a slot with a changed input, or at a family with a gap.
@@ -191,6 +200,7 @@ impl Slot {
             awaited_by: BTreeSet::new(),
             fact: None,
             last_change: None,
+            erased_at: Revision::UNSET,
             chain: Chain::default(),
             dispute: None,
             clashes_in: Vec::new(),

@@ -4,6 +4,7 @@ mod claims;
 mod constraints;
 mod crawl;
 mod cycles;
+mod erasure;
 mod families;
 mod imports;
 mod limits;

@@ -353,6 +353,17 @@ impl Table {
         self.engine = self.replayed(Engine::new(MemoryStore::default()), 0..self.log.len());
     }
 
+    /// Goes on from a rewritten log, in which the notices so far may read otherwise.
+    pub fn go_on_from(&mut self, log: Vec<Vec<u8>>) {
+        (self.log, self.flushed) = (log, Vec::new());
+        self.restart();
+        for (agent, pushed) in &mut self.pushed {
+            let request = from::<GetNotices>(json!({"agent": agent}));
+            *pushed = self.engine.call(request, self.now).unwrap().notices;
+        }
+        self.commit();
+    }
+
     fn check_replay(&mut self) {
         self.flush();
         // The start of a long log will do.

@@ -1,5 +1,7 @@
 //! A world's log: one JetStream stream, one commit to a message.
 
+mod replacement;
+
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
@@ -21,15 +23,17 @@ use mwa_protocol::{Code, Problem, Revision, Time, WorldName, subject};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
+use self::replacement::{FROM_SPARE, SPARE_PREFIX};
+pub use self::replacement::{Progress, Spare};
 use crate::{
     append::SendFailure,
-    error::{damaged, is_outrun, nats_failed, not_stored},
+    error::{damaged, is_outrun, nats_failed, not_stored, unavailable},
     hedge::hedged,
     room::Room,
 };
 
 const ID_KEY: &str = "mwa.log";
-/// Marks a log that an import is still filling. Its world does not exist yet.
+/// Names the server whose import is still filling a log. Its world does not exist yet.
 const HIDDEN_KEY: &str = "mwa.importing";
 /// A hidden log that has been silent for this long was left by an import that died.
 const ABANDONED_AFTER_S: i64 = 30;
@@ -66,6 +70,23 @@ fn is_hidden(info: &Info) -> bool {
     info.config.metadata.contains_key(HIDDEN_KEY)
 }
 
+fn new_id() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+fn is_silent(info: &Info) -> bool {
+    let active_s = info.created.max(info.state.last_timestamp).unix_timestamp();
+    Time::now().to_datetime().timestamp() - active_s >= ABANDONED_AFTER_S
+}
+
+/// A log that an import has yet to finish.
+pub struct Unfinished {
+    pub world: WorldName,
+    pub id: String,
+    pub server: String,
+    pub is_silent: bool,
+}
+
 /// A leader that was frozen or cut off answers for a while as if it had no successor, and its copy
 /// may lack commits.
 fn has_majority(cluster: &ClusterInfo) -> bool {
@@ -84,8 +105,7 @@ impl Logs {
     /// The worlds that have been created, sorted.
     pub async fn list(&self) -> Result<Vec<WorldName>, Problem> {
         // A stream that is electing a leader has a name but no description.
-        let described: Vec<Info> =
-            self.jetstream.streams().try_collect().await.map_err(nats_failed)?;
+        let described = self.described().await?;
         let is_world = |info: &Info| {
             info.state.last_sequence > 0
                 && info.config.metadata.contains_key(ID_KEY)
@@ -100,11 +120,31 @@ impl Logs {
             .stream_names()
             .await?
             .iter()
-            .filter(|name| !others.contains(*name))
-            .filter_map(|name| name.strip_prefix("MWA_")?.parse().ok())
+            .filter_map(|name| {
+                let own = name.strip_prefix("MWA_").filter(|_| !others.contains(name));
+                own.or(name.strip_prefix(SPARE_PREFIX))?.parse().ok()
+            })
             .collect();
         worlds.sort();
+        worlds.dedup();
         Ok(worlds)
+    }
+
+    pub async fn unfinished(&self) -> Result<Vec<Unfinished>, Problem> {
+        let unfinished = |info: &Info| {
+            let Config { name, metadata, .. } = &info.config;
+            Some(Unfinished {
+                world: name.strip_prefix("MWA_")?.parse().ok()?,
+                id: metadata.get(ID_KEY)?.clone(),
+                server: metadata.get(HIDDEN_KEY).filter(|server| *server != FROM_SPARE)?.clone(),
+                is_silent: is_silent(info),
+            })
+        };
+        Ok(self.described().await?.iter().filter_map(unfinished).collect())
+    }
+
+    async fn described(&self) -> Result<Vec<Info>, Problem> {
+        self.jetstream.streams().try_collect().await.map_err(nats_failed)
     }
 
     async fn stream_names(&self) -> Result<Vec<String>, Problem> {
@@ -112,7 +152,11 @@ impl Logs {
     }
 
     async fn info(&self, world: &WorldName) -> Result<Option<Info>, Problem> {
-        match hedged(|| self.jetstream.get_stream(subject::stream(world))).await {
+        self.stream_info(&subject::stream(world)).await
+    }
+
+    async fn stream_info(&self, name: &str) -> Result<Option<Info>, Problem> {
+        match Box::pin(hedged(|| self.jetstream.get_stream(name))).await {
             Ok(stream) => Ok(Some(stream.cached_info().clone())),
             Err(error) => match error.kind() {
                 GetStreamErrorKind::JetStream(cause)
@@ -125,8 +169,12 @@ impl Logs {
         }
     }
 
+    /// While its log is being replaced a world has only a spare, which may go between two looks.
     pub async fn exists(&self, world: &WorldName) -> Result<bool, Problem> {
-        Ok(self.info(world).await?.is_some_and(|info| !is_hidden(&info)))
+        let has_log = || async {
+            Ok::<_, Problem>(self.info(world).await?.is_some_and(|info| !is_hidden(&info)))
+        };
+        Ok(has_log().await? || self.spare(world).await?.is_some() || has_log().await?)
     }
 
     /// Refuses, as damaged, a stream that cannot be the whole truth of a world.
@@ -134,7 +182,10 @@ impl Logs {
         let Some(Info { config, state, cluster, .. }) =
             self.info(world).await?.filter(|info| !is_hidden(info))
         else {
-            return Ok(None);
+            return match self.exists(world).await? {
+                true => Err(unavailable("the world's log is being replaced by an erasure")),
+                false => Ok(None),
+            };
         };
         if cluster.is_some_and(|cluster| !has_majority(&cluster)) {
             return Err(nats_failed("the log has no leader"));
@@ -153,18 +204,18 @@ impl Logs {
     }
 
     pub async fn create(&self, world: &WorldName) -> Result<(), Problem> {
-        self.create_stream(world, false).await.map(drop)
+        self.create_stream(world, None).await.map(drop)
     }
 
     /// A new log that nobody sees until it is [revealed](Self::reveal). Gives its id.
-    pub async fn create_hidden(&self, world: &WorldName) -> Result<String, Problem> {
+    pub async fn create_hidden(&self, world: &WorldName, server: &str) -> Result<String, Problem> {
         let exists = || {
             Problem::new(
                 Code::WorldExists,
                 format!("the world `{world}` exists; choose another name, or delete it first"),
             )
         };
-        self.create_stream(world, true).await?.ok_or_else(exists)
+        self.create_stream(world, Some(server)).await?.ok_or_else(exists)
     }
 
     pub async fn reveal(&self, world: &WorldName, id: &str) -> Result<(), Problem> {
@@ -176,7 +227,7 @@ impl Logs {
         self.jetstream.update_stream(config).await.map(drop).map_err(nats_failed)
     }
 
-    /// Should this fail, the next use of the name removes the log.
+    /// Should this fail, the log is removed later.
     pub async fn discard_hidden(&self, world: &WorldName, id: &str) {
         if let Ok(Some(_)) = self.hidden(world, id).await {
             let _ = self.delete(world).await;
@@ -193,12 +244,14 @@ impl Logs {
     async fn create_stream(
         &self,
         world: &WorldName,
-        hidden: bool,
+        importer: Option<&str>,
     ) -> Result<Option<String>, Problem> {
         let _creating = self.creating.lock().await;
+        if self.exists(world).await? {
+            return Ok(None);
+        }
         if let Some(info) = self.info(world).await?.filter(is_hidden) {
-            let active_s = info.created.max(info.state.last_timestamp).unix_timestamp();
-            if Time::now().to_datetime().timestamp() - active_s < ABANDONED_AFTER_S {
+            if !is_silent(&info) {
                 let detail = format!(
                     "the world `{world}` is being imported; if that was interrupted, try again in {ABANDONED_AFTER_S} s"
                 );
@@ -220,11 +273,16 @@ impl Logs {
             None => {}
         }
         self.room.check()?;
-        let id = format!("{:032x}", rand::random::<u128>());
+        let id = new_id();
         let mut metadata = HashMap::from([(ID_KEY.to_owned(), id.clone())]);
-        metadata.extend(hidden.then(|| (HIDDEN_KEY.to_owned(), "true".to_owned())));
-        let config = Config {
-            name,
+        metadata.extend(importer.map(|server| (HIDDEN_KEY.to_owned(), server.to_owned())));
+        let config = self.config(world, metadata);
+        self.jetstream.create_stream(config).await.map(|_| Some(id)).map_err(not_stored)
+    }
+
+    fn config(&self, world: &WorldName, metadata: HashMap<String, String>) -> Config {
+        Config {
+            name: subject::stream(world),
             subjects: vec![subject::log(world)],
             storage: StorageType::File,
             num_replicas: self.replicas,
@@ -235,8 +293,7 @@ impl Logs {
             allow_direct: true,
             metadata,
             ..Config::default()
-        };
-        self.jetstream.create_stream(config).await.map(|_| Some(id)).map_err(not_stored)
+        }
     }
 
     pub async fn delete(&self, world: &WorldName) -> Result<(), Problem> {
@@ -265,16 +322,24 @@ impl Logs {
     }
 
     /// At least one of the messages after `after`, and none past `through`, which must exist.
-    ///
-    /// This is JetStream's batched direct get, which async-nats lacks. Unlike a consumer it keeps
-    /// nothing on the server, so idle worlds cost nothing.
     pub async fn page(
         &self,
         world: &WorldName,
         after: u64,
         through: u64,
     ) -> Result<Vec<Bytes>, Problem> {
-        let (client, stream) = (self.jetstream.client(), subject::stream(world));
+        self.stream_page(&subject::stream(world), after, through).await
+    }
+
+    /// This is JetStream's batched direct get, which async-nats lacks. Unlike a consumer it keeps
+    /// nothing on the server, so idle worlds cost nothing.
+    async fn stream_page(
+        &self,
+        stream: &str,
+        after: u64,
+        through: u64,
+    ) -> Result<Vec<Bytes>, Problem> {
+        let client = self.jetstream.client();
         let batch = (through - after).min(PAGE_MESSAGES);
         let request =
             serde_json::json!({"seq": after + 1, "batch": batch, "max_bytes": PAGE_BYTES});

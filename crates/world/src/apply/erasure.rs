@@ -1,0 +1,40 @@
+//! Makes stale what rested on a fact that an erasure has changed.
+
+use std::collections::BTreeSet;
+
+use mwa_protocol::{Digest, NodeName, Problem};
+
+use super::Pass;
+
+impl Pass<'_> {
+    /// The rewritten log has everybody read the fact as it is now, so here their readings are
+    /// changed to one that no node can hold.
+    pub(super) fn erased(&mut self, nodes: &[NodeName]) -> Result<(), Problem> {
+        let mut erased = BTreeSet::new();
+        for node in nodes {
+            let id = self.slot(node)?;
+            erased.extend(self.world[id].member_of.into_iter().chain([id]));
+        }
+        for &id in &erased {
+            self.world[id].erased_at = self.world.revision;
+            self.world[id].children.clone().into_iter().for_each(|child| self.disturb(child));
+        }
+        for id in self.world.ids() {
+            let mut has_read = false;
+            for position in self.world.positions_mut(id) {
+                let supports = position.supports.iter_mut().flat_map(|support| &mut support.inputs);
+                for basis in
+                    supports.chain(&mut position.inputs).filter(|it| erased.contains(&it.slot))
+                {
+                    (basis.digest, has_read) = (Digest::ERASED, true);
+                }
+            }
+            if has_read {
+                self.doubted.insert(id);
+                self.disturb(id);
+                self.touch(id);
+            }
+        }
+        Ok(())
+    }
+}
