@@ -266,6 +266,9 @@ pub struct Input {
     /// A parent that the author did not list, taken as it was at the write.
     #[serde(default, skip_serializing_if = "is_default")]
     pub assumed: bool,
+    /// A family without its failed members, as a `partial` node takes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partial: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -39,7 +39,7 @@ impl Pass<'_> {
             }
         }
 
-        let inputs = self.bases(id, &episode.inputs)?;
+        let inputs = self.bases(&episode.inputs)?;
         let support = Support { inputs: inputs.clone(), ..support };
         dispute.reopened |= episode.follows;
         match dispute.challengers.iter_mut().find(|found| found.position.revision == *rival) {
@@ -101,7 +101,7 @@ impl Pass<'_> {
         }
         losers.extend(dispute.challengers.drain(..).map(|challenger| challenger.position));
         if let Some(inputs) = &verdict.inputs {
-            let inputs = self.bases(winner, inputs)?;
+            let inputs = self.bases(inputs)?;
             self.reground(winner, inputs);
         }
         if verdict.resolution.rule_applied == Rule::Person

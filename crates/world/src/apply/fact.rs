@@ -128,11 +128,11 @@ impl Pass<'_> {
         }
     }
 
-    /// The logged inputs of a fact on `id`, as they stand after the event's changes.
-    pub(super) fn bases(&mut self, id: SlotId, inputs: &[Input]) -> Result<Vec<Basis>, Problem> {
+    /// Logged inputs as they stand after the event's changes.
+    pub(super) fn bases(&mut self, inputs: &[Input]) -> Result<Vec<Basis>, Problem> {
         let basis = |input: &Input| {
             let slot = self.slot(&input.node)?;
-            let partial = self.world.takes_partly(id, slot);
+            let partial = input.partial;
             let digest = input.outdated.unwrap_or_else(|| self.world[slot].digest_as(partial));
             Ok(Basis { slot, revision: input.revision, digest, assumed: input.assumed, partial })
         };

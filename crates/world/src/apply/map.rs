@@ -35,9 +35,27 @@ impl Pass<'_> {
                 let inputs = &position.inputs;
                 position.supports.iter_mut().for_each(|support| support.inputs.clone_from(inputs));
             }
+            if self.world.is_approval(id) && self.world[id].inputs().is_empty() {
+                self.tie_approval(id);
+            }
             self.reassess(id);
         }
         Ok(())
+    }
+
+    /// An approval of format 1 rested on nothing, and would let every later draft through.
+    fn tie_approval(&mut self, id: SlotId) {
+        let (world, given) = (&*self.world, self.world[id].revision());
+        let read = |basis: Basis| match basis.revision <= given {
+            true => basis,
+            false => Basis { revision: Revision::UNSET, digest: Digest::UNSET, ..basis },
+        };
+        let parents = world[id].parents.iter().filter(|&&parent| world[parent].is_set());
+        let inputs: Vec<_> =
+            parents.map(|&it| read(Basis { assumed: true, ..world.basis(it) })).collect();
+        let supports = self.world[id].fact.iter_mut().flat_map(|fact| &mut fact.position.supports);
+        supports.for_each(|support| support.inputs.clone_from(&inputs));
+        self.check_ground(id);
     }
 
     pub(super) fn map_changed(&mut self, map: &Value, voided: &[Revision]) -> Result<(), Problem> {
@@ -100,8 +118,12 @@ impl Pass<'_> {
     /// A fact never read a new parent, so it rests on that parent being unset. It no longer rests
     /// on a node whose edge is gone, but the loss of the node itself makes it stale.
     fn follow_edges(&mut self, id: SlotId, old_parents: &[SlotId]) {
-        let parents = self.world[id].parents.iter().copied();
-        let partial: BTreeSet<_> = parents.filter(|&it| self.world.takes_partly(id, it)).collect();
+        let world = &*self.world;
+        let takers = world.positions(id).flat_map(|position| position.owners()).chain([id]);
+        let partial = takers.flat_map(|node| {
+            world[node].parents.iter().filter(move |&&it| world.takes_partly(node, it))
+        });
+        let partial: BTreeSet<_> = partial.copied().collect();
         for position in self.world.positions_mut(id) {
             let supports = position.supports.iter_mut().flat_map(|support| &mut support.inputs);
             for basis in supports.chain(&mut position.inputs) {

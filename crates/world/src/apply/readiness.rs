@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Pass;
-use crate::state::{Comeback, Cycle, Cycles, RedoState, SlotId, World, toggle_stuck};
+use crate::state::{
+    Comeback, Cycle, Cycles, RedoState, SUSPECT_LAPSES, SlotId, World, toggle_stuck,
+};
 
 impl Pass<'_> {
     /// Works through the slots in dependency order, so that few are assessed twice.
@@ -75,11 +77,13 @@ impl Pass<'_> {
             && blocking
             && (given_up && slot.dispute.is_none() || world.waits_for_a_failure(id, cycle));
 
+        let is_suspect = slot.runs.lapses >= SUSPECT_LAPSES && slot.is_outstanding();
         let overtaken = !ready && slot.is_outstanding() && slot.claim.is_none();
 
         let rank = world.rank(id);
         self.trace.work |= ready;
         file(&mut self.world.overtaken, rank, overtaken);
+        file(&mut self.world.suspects, rank, is_suspect);
         file(&mut self.world.ready, rank, ready);
         file(&mut self.world.due, rank, due);
         file(&mut self.world.unsettled, rank, unsettled);
@@ -126,8 +130,7 @@ impl Pass<'_> {
         self.doubted.extend(has_new_gaps.then_some(whole));
 
         // To these it matters which members block, and not only whether any does.
-        let children = self.world[whole].children.iter().copied();
-        for child in children.filter(|&it| self.world.takes_partly(it, whole)).collect::<Vec<_>>() {
+        for child in self.world.partial_readers(whole) {
             if left_out != was_left_out {
                 self.disturb(child);
             }
@@ -162,6 +165,7 @@ impl Pass<'_> {
         let is_owed = self.world.next_step(id, cycles.of(self.world, id).as_deref()).is_some();
         let rank = self.world.rank(id);
         file(&mut self.world.review, rank, is_owed);
+        self.world.unsettled.extend(is_owed.then_some(rank));
         for input in self.world.awaited_inputs(id) {
             self.world[input].awaited_by.insert(id);
         }
@@ -237,6 +241,10 @@ impl World {
                 if self.takes_partly(id, source) && (self[id].is_set() || family.set > 0) =>
             {
                 family.blocking > family.stuck.len()
+            }
+            // The next run may not look up what has failed.
+            _ if self[source].stuck && self[id].has_changed_input() => {
+                self[id].parents.contains(&source)
             }
             _ => self[source].blocking,
         };

@@ -49,7 +49,7 @@ impl Pass<'_> {
         inputs: &[Input],
     ) -> Result<(), Problem> {
         let id = self.slot(node)?;
-        let inputs = self.bases(id, inputs)?;
+        let inputs = self.bases(inputs)?;
         self.end_runs(id);
         self.answer(id, agent, Some((reason.to_owned(), inputs)));
         Ok(())

@@ -37,7 +37,10 @@ impl Pass<'_> {
         let unfinished = &mut self.world[owner].runs.unfinished;
         unfinished.take_if(|earlier| earlier.token != token);
         let unfinished =
-            unfinished.get_or_insert_with(|| Box::new(Unfinished { token, changes: Vec::new() }));
+            unfinished.get_or_insert_with(|| Box::new(Unfinished { token, ..Default::default() }));
+        if before != after || episode.removed.is_some() {
+            unfinished.overwritten.insert(id);
+        }
         if before != after || matches!(episode.outcome, Outcome::Contested { .. }) {
             unfinished.changes.push(OwnChange { slot: id, revision, before, after });
         }
@@ -64,7 +67,7 @@ impl Pass<'_> {
         let Some(place) = beaten.filter(|_| is_barred && support.author.owner.is_some()) else {
             return Ok(false);
         };
-        let inputs = self.bases(id, &episode.inputs)?;
+        let inputs = self.bases(&episode.inputs)?;
         self.move_support(id, &support.author, episode.value.digest());
         self.world[id].beaten[place].position.back(Support { inputs, ..support });
         Ok(true)
@@ -94,8 +97,8 @@ impl Pass<'_> {
         }
         let is_repeat = !matches!(episode.outcome, Outcome::Applied { .. });
         let chain = is_repeat.then(|| self.chain_of_change(id, agent));
-        let changes = self.world[id].runs.changes_by(token).to_vec();
-        self.world[id].runs.unfinished = None;
+        let run = self.world[id].runs.unfinished.take().filter(|run| run.token == token);
+        let Unfinished { changes, overwritten, .. } = *run.unwrap_or_default();
         self.world[id].runs.has_answered = true;
         self.end_runs(id);
         self.reassess(id);
@@ -117,7 +120,13 @@ impl Pass<'_> {
             let is_own = |support: &Support| support.author.owner == Some(id);
             let own = world.positions(other).flat_map(|it| &it.supports).filter(|it| is_own(it));
             let bound = own.map(|support| {
-                let read = support.inputs.iter().map(|&it| world.past_own_changes(it, &changes));
+                let is_parent =
+                    |input| [id, other].iter().any(|&it| world[it].parents.contains(input));
+                let read = support
+                    .inputs
+                    .iter()
+                    .filter(|it| !overwritten.contains(&it.slot) || is_parent(&it.slot));
+                let read = read.map(|&it| world.past_own_changes(it, &changes));
                 read.chain(is_child.then_some(answer)).collect()
             });
             let bound: Vec<Vec<_>> = bound.collect();

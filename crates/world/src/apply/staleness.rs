@@ -50,7 +50,7 @@ impl Pass<'_> {
         while let Some(through) = marked.pop_front() {
             for id in self.world[through].resting_on_it().collect::<Vec<_>>() {
                 if !self.world[id].is_stale()
-                    && self.world[through].is_stale_as(self.world.takes_partly(id, through))
+                    && self.world[through].is_stale_as(self.world.rests_partly(id, through))
                 {
                     self.mark(id, Some(Staleness { through, changed: false }), &mut before);
                     marked.push_back(id);
@@ -65,9 +65,7 @@ impl Pass<'_> {
             if let Some(whole) = self.world[id].member_of
                 && self.world[id].is_stale() != staleness.is_some()
             {
-                let children = self.world[whole].children.iter().copied();
-                self.doubted
-                    .extend(children.filter(|&child| self.world.takes_partly(child, whole)));
+                self.doubted.extend(self.world.partial_readers(whole));
             }
         }
     }

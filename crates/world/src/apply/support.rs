@@ -54,7 +54,7 @@ impl Pass<'_> {
         let rests = !matches!(episode.outcome, Outcome::Agreed { refreshes: false, .. });
         // In format 1 such an episode meant nothing by its inputs, and made no slots for them.
         let inputs = match rests || self.world.has_runs() {
-            true => self.bases(id, &episode.inputs)?,
+            true => self.bases(&episode.inputs)?,
             false => Vec::new(),
         };
         let support = Support { inputs: inputs.clone(), ..self.support_of(agent, episode) };
@@ -102,8 +102,7 @@ impl Pass<'_> {
             let own = list.place_of(&support);
             if self.has_seen_all(episode, list, &items) && !self.world.any_changed(&support.inputs)
             {
-                let has_the_say = is_answer || support.author.agent.is_user();
-                self.vouch(list, own, has_the_say, &support.inputs);
+                self.vouch(list, own, &support);
             }
             if let Some(old) = own.map(|place| &mut list.supports[place]) {
                 let mut backed = old.items.take().unwrap_or_default();
@@ -142,13 +141,14 @@ impl Pass<'_> {
     }
 
     /// An author that has seen the whole list answers for the changes that it read, and for all of
-    /// those behind its own items. Items that belong to a node wait for that node's next run.
-    fn vouch(&self, list: &mut Position, own: Option<usize>, for_all: bool, read: &[Basis]) {
+    /// those behind its own items. Only a person can do so for items that belong to a node.
+    fn vouch(&self, list: &mut Position, own: Option<usize>, voucher: &Support) {
+        let (read, is_person) = (&voucher.inputs, voucher.author.agent.is_user());
         let was_read = |basis: &Basis| read.iter().any(|it| it.slot == basis.slot && !it.assumed);
-        let plain =
-            list.supports.iter_mut().enumerate().filter(|(_, it)| it.author.owner.is_none());
-        for (place, support) in plain {
-            let is_answered = |basis: &Basis| for_all || own == Some(place) || was_read(basis);
+        let supports = list.supports.iter_mut().enumerate();
+        for (place, support) in supports.filter(|(_, it)| is_person || it.author.owner.is_none()) {
+            let for_all = is_person || voucher.is_answer || own == Some(place);
+            let is_answered = |basis: &Basis| for_all || was_read(basis);
             let is_kept = |basis: &&Basis| !(self.world.has_changed(basis) && is_answered(basis));
             if !support.inputs.iter().all(|basis| is_kept(&basis)) {
                 support.inputs = union(support.inputs.iter().filter(is_kept).chain(read));
@@ -158,7 +158,7 @@ impl Pass<'_> {
 
     pub(super) fn rested(&mut self, node: &NodeName, inputs: &[Input]) -> Result<(), Problem> {
         let id = self.slot(node)?;
-        let inputs = self.bases(id, inputs)?;
+        let inputs = self.bases(inputs)?;
         self.rest_on(id, inputs);
         Ok(())
     }

@@ -86,9 +86,16 @@ impl Pass<'_> {
 
         let mut bereft = fallen.map(|Standing { position, .. }| position);
         if let Some(fallen) = bereft.as_mut().filter(|_| !episode.follows) {
+            // A person who gives up an outdated hand edit has nothing against its value.
+            let is_given_up = self.world.has_runs()
+                && agent.is_user()
+                && fallen.backers.contains_key(agent)
+                && self.world.any_changed(&fallen.inputs);
             fallen.withdraw(|support| support.author.is(&author));
             if episode.action == Action::Retraction {
-                self.bar(id, agent, episode, fallen);
+                if !is_given_up {
+                    self.bar(id, agent, episode, fallen);
+                }
             } else if author.owner.is_some() && !is_edit {
                 self.move_support(id, &author, episode.value.digest());
                 self.remember_displaced(id, fallen.clone());

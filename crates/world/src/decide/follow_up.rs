@@ -6,7 +6,7 @@ use mwa_protocol::{Time, event::Body, limits::REOFFERS};
 
 use crate::{
     budget::Budget,
-    state::{Cycles, SlotId, World},
+    state::{Cycles, SUSPECT_LAPSES, SlotId, World},
 };
 
 impl World {
@@ -27,6 +27,8 @@ impl World {
         let mut cycles = Cycles::default();
         let mut budget = Budget::for_names();
         let mut served = BTreeSet::new();
+        let mut with_suspect: BTreeSet<_> =
+            self.suspects.iter().map(|&(family, _)| family).collect();
         let mut nodes = Vec::new();
         for &(_, due) in &self.due {
             if self.is_out_of_laps(due, &mut cycles) {
@@ -50,6 +52,9 @@ impl World {
                 }
                 Some(_) => continue,
             };
+            if self[id].runs.lapses >= SUSPECT_LAPSES && !with_suspect.insert(self.rank(id).0) {
+                continue;
+            }
             if !budget.admits_name(&self[id].name) {
                 break;
             }

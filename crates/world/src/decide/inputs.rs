@@ -61,31 +61,43 @@ impl<S: Store> Rules<'_, S> {
         Ok(())
     }
 
-    /// Turns `based_on` into `saw` and inputs. Nothing rests on itself or its own family, nor on the
-    /// fact that its run is about to replace.
+    /// Turns `based_on` into `saw` and inputs. Nothing rests on itself, nor on a fact that its run
+    /// has replaced or is about to.
     pub(super) fn read_inputs(&self, draft: &mut Draft<'_>) -> Result<(), Problem> {
         for (node, &revision) in &draft.based_on {
-            let input = self.input(draft, node, revision)?;
+            let mut input = self.input(draft, node, revision)?;
             if *node == draft.node {
                 draft.saw = draft.saw.max(Some(input.revision));
             } else if node.covers(&draft.node) {
                 draft.saw = draft.saw.max(Some(self.member_at(&draft.node, revision)?));
-            } else if !is_being_made(draft, node) {
-                // A family stands for its members, but not for one that was read as it no longer is.
-                let family = node.split().1.map(|_| node.split().0);
-                let is_covered = family.is_some_and(|family| draft.based_on.contains_key(family));
-                let is_parent =
-                    || self.world.parent_names(&draft.node, draft.declared).contains(node);
-                if !is_covered
-                    || input.outdated.is_some()
-                    || draft.declaration.partial
-                    || is_parent()
-                {
+                // Only a producer can follow its siblings; anything else would stay stale for good.
+                if draft.has_role(Role::Answer) {
+                    input.revision = input.outdated.map_or(self.revision(), |_| revision);
                     draft.inputs.push(input);
                 }
+            } else if !(is_being_made(draft, node) || self.is_redundant(draft, &input)) {
+                draft.inputs.push(input);
             }
         }
         Ok(())
+    }
+
+    /// Whether the run has overwritten the input, or a listing of its family showed the same.
+    fn is_redundant(&self, draft: &Draft<'_>, input: &Input) -> bool {
+        let (world, (family, key)) = (self.world, input.node.split());
+        let id = world.id(input.node.as_str());
+        let is_listed = key.and(draft.based_on.get(family)).is_some_and(|&at| {
+            input.outdated.is_none()
+                && !draft.declaration.partial
+                && id.is_none_or(|id| world[id].changed_at() <= at)
+        });
+        let is_overwritten = draft.run.as_ref().zip(id).is_some_and(|(run, id)| {
+            world
+                .id(run.node.as_str())
+                .is_some_and(|owner| world.has_overwritten(owner, run.token, id))
+        });
+        (is_listed || is_overwritten)
+            && !world.parent_names(&draft.node, draft.declared).contains(&input.node)
     }
 
     /// The fact that a listing of its family showed on a member.
@@ -113,7 +125,8 @@ impl<S: Store> Rules<'_, S> {
         if id.is_none() {
             world.map.resolve(node)?;
         }
-        let partial = draft.slot.zip(id).is_some_and(|((own, _), id)| world.takes_partly(own, id));
+        let mut takers = draft.slot.map(|(own, _)| own).into_iter().chain(self.author(draft).owner);
+        let partial = id.is_some_and(|id| takers.any(|node| world.takes_partly(node, id)));
         let (standing, now) = id.map_or((Revision::UNSET, Digest::UNSET), |id| {
             (world[id].revision(), world[id].digest_as(partial))
         });
@@ -142,7 +155,7 @@ impl<S: Store> Rules<'_, S> {
             Some(slot) => {
                 self.logged_in_run(draft, Basis { slot, revision, digest, assumed: false, partial })
             }
-            None => Input { node: node.clone(), revision, outdated: None, assumed: false },
+            None => Input { node: node.clone(), revision, outdated: None, assumed: false, partial },
         })
     }
 
@@ -158,7 +171,7 @@ impl<S: Store> Rules<'_, S> {
         Basis { slot, revision, digest, assumed, partial }: Basis,
     ) -> Input {
         let outdated = (self.world[slot].digest_as(partial) != digest).then_some(digest);
-        Input { node: self.world[slot].name.clone(), revision, outdated, assumed }
+        Input { node: self.world[slot].name.clone(), revision, outdated, assumed, partial }
     }
 
     /// A parent that the author doesn't list counts as read now. So do a family's unlisted members.
@@ -179,7 +192,7 @@ impl<S: Store> Rules<'_, S> {
             if let Some(slot) = slot.filter(|slot| slot.family.is_some()) {
                 let members =
                     draft.inputs[..listed].iter().filter(|member| parent.covers(&member.node));
-                let whole = slot.digest_as(draft.declaration.partial);
+                let whole = slot.digest_as(input.partial);
                 let read = members.fold(whole, |digest, member| {
                     let now =
                         self.world.slot(member.node.as_str()).map_or(Digest::UNSET, Slot::digest);
@@ -213,7 +226,10 @@ impl<S: Store> Rules<'_, S> {
             let known = inputs.get(&input.node).or_else(|| inputs.get(input.node.split().0));
             let is_new = known.is_none() && beside.get(&basis.slot) != Some(&token);
             let is_worse = input.outdated.is_some() && known.is_none_or(|it| it.outdated.is_none());
-            if (is_new || is_worse) && !(basis.assumed && is_below(&basis)) {
+            if (is_new || is_worse)
+                && !world.has_overwritten(id, token, basis.slot)
+                && !(basis.assumed && is_below(&basis))
+            {
                 inputs.insert(
                     input.node.clone(),
                     Input { assumed: input.assumed && !is_worse, ..input },

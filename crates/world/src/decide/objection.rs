@@ -1,6 +1,6 @@
 //! The reasons for which a well-formed write or retraction is rejected.
 
-use mwa_protocol::{NodeName, Rule};
+use mwa_protocol::{NodeName, Rule, event::Role};
 
 use super::{
     Rules,
@@ -39,8 +39,10 @@ impl<S: Store> Rules<'_, S> {
     }
 
     pub(super) fn outdated(&self, draft: &Draft<'_>, slot: &Slot) -> Option<Refusal> {
+        // If the input went back, the run's answer would be fresh and lack a part.
+        let must_land = draft.ends_begun_run() || draft.has_role(Role::Beside);
         let mut changed = draft.changed_inputs();
-        if slot.is_set() && !slot.is_stale() && !changed.is_empty() && !draft.ends_begun_run() {
+        if slot.is_set() && !slot.is_stale() && !changed.is_empty() && !must_land {
             let reason = format!(
                 "this rests on {}, which changed after it was read, and the standing {} is up to \
                  date; read again",

@@ -53,7 +53,10 @@ impl<S: Store> Rules<'_, S> {
         // A run may not take another node's fact for its own.
         let owner = draft.run.as_ref().and_then(|run| world.id(run.node.as_str()));
         let is_own = fact.is_only_supported_by(&Author { agent: draft.agent.clone(), owner });
-        let may_be_blind = last_write_wins || authority > standing || is_own;
+        let may_be_blind = last_write_wins
+            || authority > standing
+            || is_own
+            || draft.agent.is_user() && world.is_a_persons(id);
         match draft.saw {
             Some(_) if draft.is_overtaken() && !last_write_wins => {
                 Course::Reject(overtaken(draft, slot))

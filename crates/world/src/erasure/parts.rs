@@ -166,7 +166,7 @@ impl Visitor<'_> {
     }
 
     fn inputs<'a>(&mut self, inputs: impl IntoIterator<Item = &'a mut Input>) {
-        for Input { node, revision: _, outdated, assumed: _ } in inputs {
+        for Input { node, revision: _, outdated, assumed: _, partial: _ } in inputs {
             let node = self.name(node);
             outdated.iter_mut().for_each(|digest| self.0(Some(&node), Part::Outdated(digest)));
         }

@@ -47,9 +47,19 @@ impl World {
             }
             _ if self.has_producer(id) || self.pending_owner(id).is_some() => Cause::Upstream,
             _ if self.is_approval(id) && self.ready.contains(&self.rank(id)) => Cause::Person,
+            _ if self.taken_over(id).is_some() => Cause::Person,
             _ if slot.has_changed_input() => Cause::NoProducer,
             _ => Cause::Upstream,
         }
+    }
+
+    /// A node whose run gave the fact a support that is out of date, and that a person has written
+    /// since, so that no run will mend it.
+    fn taken_over(&self, id: SlotId) -> Option<SlotId> {
+        let supports =
+            self[id].position().filter(|_| self[id].has_changed_input())?.supports.iter();
+        let outdated = supports.filter(|support| self.any_changed(&support.inputs));
+        outdated.filter_map(|support| support.author.owner).find(|&owner| self.is_a_persons(owner))
     }
 
     /// A node that the fact belongs to, and that is to run again.
@@ -58,7 +68,7 @@ impl World {
             let slot = &self[owner];
             let is_due =
                 slot.has_changed_input() || slot.expected || slot.runs.unfinished.is_some();
-            slot.blocking && is_due || slot.claim.is_some()
+            slot.blocking && is_due && !self.is_a_persons(owner) || slot.claim.is_some()
         })
     }
 
@@ -70,6 +80,16 @@ impl World {
         let (detail, agents) = match (cause, self.claim_on(slot), &slot.redo) {
             (Cause::Arbiter, ..) => {
                 (format!("conflict {conflict} is with the arbiter"), Vec::new())
+            }
+            (Cause::Person, ..)
+                if slot.dispute.is_none()
+                    && let Some(owner) = self.taken_over(id) =>
+            {
+                let owner = &self[owner].name;
+                let detail = format!(
+                    "{input} has changed since the run of {owner} wrote here, and a person has written {owner} since; write this as it should be, or retract {owner} to have it run anew"
+                );
+                (detail, vec![user])
             }
             (Cause::Person, ..) if slot.dispute.is_none() && slot.is_set() => {
                 let other_way =
@@ -119,7 +139,7 @@ impl World {
                 let first = blocker
                     .or(self.pending_owner(id))
                     .or(through.filter(|_| !slot.has_changed_input()));
-                let detail = first.map_or("it waits for its turn in a cycle".to_owned(), |first| {
+                let detail = first.map_or("it waits for its turn".to_owned(), |first| {
                     format!("it waits for {}", self[first].name)
                 });
                 (detail, Vec::new())

@@ -26,7 +26,7 @@ pub(crate) use self::{
     directory::{Agent, Directory},
     dispute::{Challenger, Dispute, Waiter},
     review::Step,
-    run::{OwnChange, Runs, Unfinished},
+    run::{OwnChange, Runs, SUSPECT_LAPSES, Unfinished},
     slot::*,
     support::*,
 };
@@ -62,6 +62,8 @@ pub(crate) struct World {
     pub overtaken: BTreeSet<Rank>,
     /// Slots that are owed a `redo`, or whose chain is to be stopped.
     pub due: BTreeSet<Rank>,
+    /// Slots with a `redo` out that have been in hand when several claims ran out.
+    pub suspects: BTreeSet<Rank>,
     /// Slots that are owed a [`Step`].
     pub review: BTreeSet<Rank>,
     /// Slots whose last `redo` came to nothing, or whose chain is stopped.
@@ -98,6 +100,7 @@ impl World {
             overtaken: BTreeSet::new(),
             due: BTreeSet::new(),
             review: BTreeSet::new(),
+            suspects: BTreeSet::new(),
             held: BTreeSet::new(),
             unsettled: BTreeSet::new(),
         }

@@ -1,11 +1,15 @@
 //! What the world keeps of a node's runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mwa_protocol::{AgentName, Digest, Revision};
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, SlotId, World};
+
+/// After this many claims have run out, a member may be what kills its producer. Such members of one
+/// family are then done one at a time, so that the one to blame fails alone.
+pub(crate) const SUSPECT_LAPSES: u8 = 2;
 
 /// A run goes by the token of the claim that began it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -22,11 +26,13 @@ pub(crate) struct Runs {
     pub has_answered: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Unfinished {
     pub token: Revision,
     /// Oldest first.
     pub changes: Vec<OwnChange>,
+    /// The nodes whose value it has replaced, and the lists that it has edited.
+    pub overwritten: BTreeSet<SlotId>,
 }
 
 /// What a run did to another node.
@@ -71,6 +77,14 @@ impl World {
         if self.has_changed(&now) { basis } else { now }
     }
 
+    /// Whether a run of `node` read `input` only to write it, which makes it no input. Otherwise runs
+    /// that each add to one list or count would keep each other stale.
+    pub fn has_overwritten(&self, node: SlotId, token: Revision, input: SlotId) -> bool {
+        let run = self[node].runs.unfinished.as_ref().filter(|run| run.token == token);
+        run.is_some_and(|run| run.overwritten.contains(&input))
+            && !self[node].parents.contains(&input)
+    }
+
     /// Whether `input` is the node or its whole family.
     pub fn covers(&self, input: SlotId, node: SlotId) -> bool {
         input == node || self[node].member_of == Some(input)
@@ -95,6 +109,18 @@ impl World {
         self[source].family.is_some()
             && self.declaration(node).is_some_and(|node| node.partial)
             && self[node].parents.contains(&source)
+    }
+
+    /// Whether the fact on `node` rests on `source` only as a family without its failed members.
+    pub fn rests_partly(&self, node: SlotId, source: SlotId) -> bool {
+        self[source].family.is_some()
+            && self[node].inputs().iter().all(|it| it.slot != source || it.partial)
+    }
+
+    /// The `partial` nodes below a family, and what their runs wrote beside them.
+    pub fn partial_readers(&self, whole: SlotId) -> Vec<SlotId> {
+        let nodes = self[whole].children.iter().filter(|&&child| self.takes_partly(child, whole));
+        nodes.flat_map(|node| self[*node].runs.beside.keys().chain([node])).copied().collect()
     }
 
     /// Whether something has failed for good, and no work is under way or on offer.

@@ -69,6 +69,7 @@ impl World {
         self.overtaken.clear();
         self.due.clear();
         self.review.clear();
+        self.suspects.clear();
         self.unsettled.clear();
         for index in 0..self.map.declarations().len() {
             let Some(name) = self.slot_name(DeclarationId(index), None) else { continue };

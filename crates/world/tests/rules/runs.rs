@@ -329,3 +329,78 @@ fn a_retried_request_gets_no_work_that_has_lapsed() {
     table.retract("user", "file[a]", "deleted");
     assert!(table.call(request).work.is_none() && table.is_settled());
 }
+
+#[test]
+fn runs_that_each_add_to_one_count_or_list_run_once() {
+    for strategy in ["arbiter", "merge"] {
+        let mut map = graph("file[k]>sum[k] note[k] tally");
+        map["nodes"]["tally"]["strategy"] = strategy.into();
+        let mut table = Table::new(map);
+        table.produces("p", &["sum"]);
+        for key in 0..3 {
+            table.write("user", &format!("file[{key}]"), 0);
+            let mut run = table.run("p", "sum");
+            let mut tally = run.read(&mut table, "tally").as_array().cloned().unwrap_or_default();
+            run.write(&mut table, &format!("note[{key}]"), 0);
+            tally.push(key.into());
+            run.write(&mut table, "tally", tally);
+            run.answer(&mut table, 0);
+            assert!(table.is_settled(), "{:#?}", table.view().waiting);
+        }
+        assert_eq!(table.value("tally"), json!([0, 1, 2]));
+    }
+}
+
+#[test]
+fn a_member_that_lists_its_own_family_follows_its_siblings() {
+    let mut table = Table::of("out[k]");
+    table.produces("p", &["out[index]"]);
+    for (round, sibling) in ["out[a]", "out[a]", "out[b]"].into_iter().enumerate() {
+        table.write("user", sibling, round);
+        let mut run = table.run("p", "out[index]");
+        run.list(&mut table, "out");
+        run.answer(&mut table, round / 2);
+        assert!(table.is_settled());
+    }
+}
+
+#[test]
+fn a_member_read_after_its_family_was_listed_counts_by_itself() {
+    let mut table = looker();
+    let mut run = table.run("p", "out");
+    run.list(&mut table, "doc");
+    table.write("user", "doc[a]", 1);
+    run.read(&mut table, "doc[a]");
+    run.answer(&mut table, 1);
+    table.write("user", "doc[a]", 0);
+    assert_eq!(table.stale(), ["out"]);
+}
+
+#[test]
+fn a_look_up_that_has_failed_does_not_keep_a_changed_node_from_running() {
+    let mut table = Table::of("file[k]>sum[k]");
+    table.produces("p", &["sum"]);
+    table.write("user", "file[a]", 0);
+    table.run("p", "sum[a]").fail(&mut table, "no").unwrap();
+    table.write("user", "file[b]", "import a");
+    let mut run = table.run("p", "sum[b]");
+    run.read(&mut table, "sum[a]");
+    run.answer(&mut table, 0);
+    table.write("user", "file[b]", "nothing");
+    assert!(!table.produce("p", "sum[b]", Json::Null, 1).fact.unwrap().stale);
+}
+
+#[test]
+fn a_member_that_kills_its_producer_fails_alone() {
+    let mut table = Table::of("file[k]>sum[k]");
+    table.produces("p", &["sum"]);
+    (0..8).for_each(|key| _ = table.write("user", &format!("file[{key}]"), 0));
+    for _ in 0..20 {
+        let runs: Vec<_> = std::iter::from_fn(|| table.offer("p", "sum")).collect();
+        match runs.iter().any(|run| run.redo.node.as_str() == "sum[3]") {
+            true => table.pass_ms(1000),
+            false => runs.into_iter().for_each(|run| _ = run.answer(&mut table, 0)),
+        }
+    }
+    assert_eq!(table.waiting(), [("sum[3]".into(), Cause::Failed)]);
+}

@@ -16,7 +16,7 @@ use mwa_world::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 
-use crate::table::from;
+use crate::table::{from, with};
 
 pub fn path(format: u32, file: &str) -> PathBuf {
     PathBuf::from(format!("{}/tests/formats/{format}/{file}.jsonl", env!("CARGO_MANIFEST_DIR")))
@@ -164,4 +164,25 @@ fn a_logged_map_is_not_checked_again() {
     world.engine = Engine::restore(world.engine.store().clone(), &world.engine.snapshot()).unwrap();
     let impact = world.run(&json!({"op": "get_impact", "node": "a"})).unwrap();
     assert_eq!(impact["downstream"], json!(["b"]));
+}
+
+#[test]
+fn an_approval_of_the_first_format_does_not_let_later_drafts_through() {
+    let map = json!({"nodes": {"draft": {"affects": ["approval"]}, "approval": {"writers": []}}});
+    let write = |agent: &str, node: &str| {
+        let outcome = json!({"status": "applied", "replaces": 0});
+        let episode = json!({"node": node, "value": 1, "confidence": 0.8, "outcome": outcome});
+        json!({"type": "written", "agent": agent, "episodes": [episode]})
+    };
+    let bodies =
+        [json!({"type": "created", "map": map}), write("a", "draft"), write("user", "approval")];
+    let dated =
+        |(body, revision)| with(body, json!({"revision": revision, "time": Time::default()}));
+    let events: Json = bodies.into_iter().zip(1..).map(dated).collect();
+    let mut world = Opened { engine: Engine::new(MemoryStore::default()), now: Time::default() };
+    world.engine.replay(from(json!({"format": 1, "events": events}))).unwrap();
+    for (draft, is_approved) in [(1, true), (2, false)] {
+        world.run(&json!({"op": "write", "agent": "a", "node": "draft", "value": draft})).unwrap();
+        assert_eq!(world.engine.is_settled(), is_approved);
+    }
 }

@@ -167,3 +167,48 @@ fn later_pages_are_of_the_first_ones_revision() {
         (first.revision, 0.into())
     );
 }
+
+#[test]
+fn a_hand_edit_that_is_given_up_may_be_produced_again() {
+    let mut table = package(false);
+    finish(&mut table);
+    let produced = table.value("sum[a]");
+    table.write("user", "sum[a]", produced.clone());
+    table.write("user", "file[a]", 1);
+    table.call(from::<Retract>(json!({"agent": "user", "node": "sum[a]", "reason": "redo it"})));
+    assert_eq!(table.produce("p", "sum[a]", Json::Null, produced).status, Status::Applied);
+}
+
+#[test]
+fn what_lies_beside_a_hand_edit_waits_for_the_person_too() {
+    let mut map = graph("file[k]>sum[k] findings");
+    map["nodes"]["findings"]["strategy"] = json!("merge");
+    let mut table = Table::new(map);
+    table.produces("p", &["sum"]);
+    table.write("user", "file[a]", 0);
+    table.produce("p", "sum[a]", json!({"findings": ["bug"]}), 0);
+    table.send("user", "sum[a]", "by hand", json!({"pin": true}));
+    table.write("user", "file[a]", 1);
+    let wait = table.view().waiting.remove(0);
+    assert!(wait.cause == Person && wait.detail.contains("retract sum[a]"), "{wait:?}");
+    table.write("user", "findings", json!(["bug"]));
+    assert!(table.is_settled());
+}
+
+#[test]
+fn what_a_partial_fan_in_writes_beside_it_does_without_the_same_members() {
+    let mut map = graph("file[k]>sum[k] sum[k]>overview headline");
+    map["nodes"]["overview"]["partial"] = true.into();
+    let mut table = Table::new(map);
+    table.produces("p", &["sum", "overview"]);
+    table.write("user", "file[a]", 0);
+    table.write("user", "file[b]", 0);
+    table.produce("p", "sum[b]", Json::Null, 0);
+    fail(&mut table, "sum[a]");
+    table.produce("p", "overview", json!({"headline": "half"}), 1);
+    assert!(table.stale().is_empty());
+    table.write("user", "file[a]", 1);
+    assert_eq!(table.stale(), ["headline", "overview"]);
+    fail(&mut table, "sum[a]");
+    assert!(table.stale().is_empty());
+}
