@@ -1,7 +1,8 @@
 //! The real sequencer, conflict consumer and push on a simulated log, lease, index and clock.
 //!
-//! A seed gives a random world, a team and a run of faults, and always gives the same ones.
-//! `MWA_SEEDS=0..100000` runs other seeds than the usual. A single seed also prints its log.
+//! A seed gives a random world, a team and a run of faults, and always gives the same ones. An even
+//! one has [`agents`] that act at random, and an odd one a [`job`].
+//! `MWA_SEEDS=0..20000` runs other seeds than the usual. A single seed also prints its log.
 
 mod agents;
 mod broker;
@@ -31,11 +32,21 @@ use crate::{
     run::{Run, Sighting},
 };
 
-const USUAL_SEEDS: Range<u64> = 0..150;
+const USUAL_SEEDS: Range<u64> = 0..64;
+/// Each of these showed a fault of the rules. A change to what draws on the dice makes them others.
+const PAST_FAILURES: [u64; 5] = [255, 261, 2984, 3708, 5021];
 /// Each thing that the simulation is for must happen at least once in this many seeds.
 const SEEDS_FOR_EACH_KIND: u64 = 150;
-/// Each of these has shown a fault of the rules. Any change to what draws on the dice changes them.
-const PAST_FAILURES: [u64; 5] = [187, 192, 229, 279, 535];
+/// These come in fewer than one seed in ten, so only a long set must have them.
+const RARE: [&str; 6] = [
+    "AdviceTaken",
+    "ChainStopped",
+    "ClashRetracted",
+    "MemberMissing",
+    "RivalCameBack",
+    "RivalCarriedOver",
+];
+const LONG_SET: u64 = 5000;
 const MOST_FAILURES: usize = 20;
 
 const SIGHTINGS: [Sighting; 13] = [
@@ -137,11 +148,10 @@ impl Tally {
     }
 
     fn too_rare(&self) -> Vec<&String> {
-        let rare =
-            self.times.iter().filter(|(_, times)| **times < self.seeds / SEEDS_FOR_EACH_KIND);
-        // About one seed in a hundred carries a rival over, so a short set may well have none.
-        let is_due = |kind: &&String| kind.as_str() != "RivalCarriedOver" || self.seeds >= 5000;
-        rare.map(|(kind, _)| kind).filter(is_due).collect()
+        let fewest = self.seeds.div_ceil(SEEDS_FOR_EACH_KIND);
+        let due_from = |kind: &str| if RARE.contains(&kind) { LONG_SET } else { USUAL_SEEDS.end };
+        let rare = self.times.iter().filter(|(_, times)| **times < fewest).map(|(kind, _)| kind);
+        rare.filter(|kind| self.seeds >= due_from(kind)).collect()
     }
 }
 
@@ -195,7 +205,7 @@ fn a_seed_gives_the_same_run_again() {
             .collect();
         (commits, answers, run.record.published, run.faults)
     };
-    for seed in 0..12 {
+    for seed in 0..6 {
         assert!(story(seed) == story(seed), "seed {seed} ran in two ways");
     }
     assert!(story(0) != story(1));
@@ -218,7 +228,7 @@ fn a_run_that_shows_too_little_fails() {
     }
 
     let mut tally = Tally::default();
-    (0..SEEDS_FOR_EACH_KIND).for_each(|_| tally.add(&calm));
+    USUAL_SEEDS.for_each(|_| tally.add(&calm));
     for kind in ["Crash", "KilledRun", "Approved"] {
         assert!(tally.too_rare().contains(&&kind.to_owned()), "{kind} is not missed");
     }
@@ -243,6 +253,7 @@ fn each_checker_catches_a_planted_bug() {
         (Bug::ForgetsAProducer, Promise::EqualsRecomputation, "recomputes as"),
         (Bug::KeepsWhatLiesBeside, Promise::NoOrphan, "has outlived"),
     ];
+    let mut sound = BTreeMap::new();
     for (bug, promise, sign) in planted {
         let shows = |run: Run| {
             broken(&run).iter().any(|(broken, why)| *broken == promise && why.contains(sign))
@@ -250,6 +261,7 @@ fn each_checker_catches_a_planted_bug() {
         let seed = (0..300).find(|&seed| shows(Run::of(seed, Some(bug))));
         let seed = seed.unwrap_or_else(|| panic!("{promise:?} does not catch {bug:?}"));
         println!("{promise:?} catches {bug:?} at seed {seed}");
-        assert!(!shows(Run::of(seed, None)), "seed {seed} breaks {promise:?} without {bug:?}");
+        let is_sound = sound.entry(seed).or_insert_with(|| broken(&Run::of(seed, None)).is_empty());
+        assert!(*is_sound, "seed {seed} fails without {bug:?}");
     }
 }

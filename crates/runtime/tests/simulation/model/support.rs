@@ -45,30 +45,20 @@ impl<'a> Model<'a> {
         let mut items = [self.seen(episode), items(&episode.value)].concat();
         items.retain(|item| !removed.contains(item));
         let run = episode.run.as_ref().map(|run| run.token);
-        Support {
-            run,
-            ..self.support_on(&episode.node, written.agent.is_user(), &episode.inputs, items)
-        }
+        Support { run, ..Self::support_on(written.agent.is_user(), &episode.inputs, items) }
     }
 
-    fn support_on(
-        &self,
-        node: &NodeName,
-        is_a_persons: bool,
-        inputs: &[Input],
-        items: Vec<Digest>,
-    ) -> Support {
-        let is_partial = self.plan.node(node).partial;
-        let family = self.plan.parents(self.map, node).pop().filter(|_| is_partial);
-        let inputs = inputs.iter().filter(|input| Some(&input.node) != family.as_ref());
-        let inputs = inputs.map(|input| (input.node.clone(), input.revision)).collect();
+    fn support_on(is_a_persons: bool, inputs: &[Input], items: Vec<Digest>) -> Support {
+        let is_partial = inputs.iter().any(|input| input.partial);
+        let whole = inputs.iter().filter(|input| !input.partial);
+        let inputs = whole.map(|input| (input.node.clone(), input.revision)).collect();
         Support { is_a_persons, inputs, is_partial, items, is_a_sum: false, run: None }
     }
 
     /// Has a fact rest on inputs that an event gives without their author.
     pub(super) fn rest(&mut self, node: &NodeName, inputs: &[Input], may_be_a_sum: bool) {
         let Some(fact) = self.facts.get(node) else { return };
-        let support = self.support_on(node, false, inputs, fact.items.clone());
+        let support = Self::support_on(false, inputs, fact.items.clone());
         self.give(node, Support { is_a_sum: may_be_a_sum && fact.is_edited, ..support });
     }
 

@@ -81,6 +81,9 @@ impl Evidence<'_> {
     fn is_true(&self, waiting: &Waiting, view: &WorldView) -> bool {
         let (plan, node) = (&self.run.plan, &waiting.node);
         let is_a_persons = |node: &NodeName| view.facts.get(node).is_some_and(is_a_persons);
+        let writes_here = |owner: &NodeName| {
+            plan.recipe(owner).is_some_and(|recipe| recipe.writes().any(|it| it == node))
+        };
         match waiting.cause {
             Cause::Failed => [OUTAGE, BAD_INPUT, "ran out 4 times", "user retracted this value"]
                 .iter()
@@ -89,14 +92,9 @@ impl Evidence<'_> {
                 waiting.conflict.is_some()
                     || is_a_persons(node)
                     || matches!(plan.role(node), Some(Role::Approval))
+                    || plan.all_nodes().any(|owner| is_a_persons(&owner) && writes_here(&owner))
             }
-            // Nothing writes beside a node that a person has taken over.
-            Cause::NoProducer => plan.all_nodes().any(|owner| {
-                is_a_persons(&owner)
-                    && plan
-                        .recipe(&owner)
-                        .is_some_and(|recipe| recipe.writes().any(|it| it == node))
-            }),
+            Cause::NoProducer => false,
             Cause::LapBudget => {
                 plan.recipe(node).is_some()
                     && plan.all_nodes().any(|it| plan.recipe(&it).is_some_and(Recipe::glances))
