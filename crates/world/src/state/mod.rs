@@ -5,6 +5,7 @@ mod directory;
 mod dispute;
 mod evidence;
 mod lineage;
+mod readiness;
 mod review;
 mod run;
 mod slot;

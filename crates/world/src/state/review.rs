@@ -5,7 +5,8 @@
 use mwa_protocol::{Digest, limits};
 
 use super::{
-    Basis, Beaten, Comeback, Cycle, Dispute, Position, SlotId, Support, World, backed_items, union,
+    Basis, Beaten, Comeback, Cycle, Dispute, Position, SlotId, Support, World, backed_items,
+    readiness::is_outside, union,
 };
 
 pub(crate) enum Step<'a> {
@@ -51,10 +52,9 @@ impl World {
             return false;
         }
         let keyed = || slot.parents.iter().copied().filter(|&it| self[it].member_of.is_some());
-        let is_outside = |parent: &SlotId| cycle.is_none_or(|it| !it.members.contains(parent));
         // The members of a cycle would keep each other for ever.
-        let outside_only = keyed().any(|parent| is_outside(&parent));
-        let parents = || keyed().filter(|parent| !outside_only || is_outside(parent));
+        let outside_only = keyed().any(|parent| is_outside(cycle, parent));
+        let parents = || keyed().filter(|&parent| !outside_only || is_outside(cycle, parent));
         // An upgrade alone removes nothing.
         let went = |parent: SlotId| {
             self[parent].changed_at() > self.rules_from
