@@ -51,7 +51,7 @@ pub fn plan(dice: &Dice, glances: bool) -> Plan {
 
 struct Job<'a> {
     dice: &'a Dice,
-    /// Runs first read what they write to, so they replace each other's values and wake each other.
+    /// Runs also read what they write to, so they replace each other's values and wake each other.
     glances: bool,
     nodes: Vec<Node>,
     roles: Vec<Role>,
@@ -89,7 +89,10 @@ impl Job<'_> {
         // A family's bare name lists it.
         let names =
             self.nodes.iter().flat_map(|it| [it.at(KEYS[0]), it.at(KEYS[1]), it.name.clone()]);
-        let recipe = Recipe::new(dice, &names.collect::<Vec<NodeName>>());
+        let mut recipe = Recipe::new(dice, &names.collect::<Vec<NodeName>>());
+        if self.glances && family && dice.chance(0.3) {
+            recipe.glance_at(&Node::new(self.nodes.len(), family, "arbiter"));
+        }
         self.add_edges(&parents);
         let strategy = if dice.chance(0.1) { "merge" } else { "arbiter" };
         self.add(Role::Produced(recipe), family, strategy);

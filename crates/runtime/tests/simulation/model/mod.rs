@@ -111,6 +111,18 @@ impl<'a> Model<'a> {
         })
     }
 
+    /// Whether the episode's run has replaced or edited this node by a revision. It is then no input.
+    pub fn has_overwritten(&self, episode: &Episode, node: &NodeName, by: Revision) -> bool {
+        let token = |episode: &Episode| episode.run.as_ref().map(|run| run.token);
+        let mut earlier = self.episodes().take_while(|(revision, ..)| *revision <= by);
+        episode.run.is_some()
+            && earlier.any(|(_, _, it)| {
+                let is_change =
+                    it.removed.is_some() || matches!(it.outcome, Outcome::Applied { .. });
+                is_change && it.node == *node && token(it) == token(episode)
+            })
+    }
+
     /// The items of the list that an episode's author had read.
     pub fn seen(&self, episode: &Episode) -> Vec<Digest> {
         let seen = episode.saw.and_then(|saw| self.values.get(&(episode.node.clone(), saw)));

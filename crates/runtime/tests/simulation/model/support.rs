@@ -142,8 +142,9 @@ impl<'a> Model<'a> {
         let standing: BTreeMap<_, _> =
             self.facts.iter().map(|(node, it)| (node.clone(), it.revision)).collect();
         for (node, list) in self.facts.iter_mut().filter(|(_, fact)| fact.is_edited) {
-            let is_child =
-                self.plan.parents(self.map, node).iter().any(|parent| parent.covers(owner));
+            let mut parents = self.plan.parents(self.map, node);
+            let is_child = parents.iter().any(|parent| parent.covers(owner));
+            parents.extend(self.plan.parents(self.map, owner));
             let given = list.supports.iter().filter(|support| support.run == Some(token));
             for mut support in given.cloned().collect::<Vec<_>>() {
                 for (input, read) in &mut support.inputs {
@@ -151,6 +152,9 @@ impl<'a> Model<'a> {
                         *read = standing.get(input).copied().unwrap_or(now);
                     }
                 }
+                support.inputs.retain(|(input, _)| {
+                    !own.iter().any(|(_, _, it)| it.node == *input) || parents.contains(input)
+                });
                 let answer = (owner.clone(), standing.get(owner).copied().unwrap_or(now));
                 let inputs = vec![answer];
                 list.supports.extend(is_child.then(|| Support {

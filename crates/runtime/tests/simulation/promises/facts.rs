@@ -157,6 +157,7 @@ impl Evidence<'_> {
                 let is_edge = |map| plan.parents(map, node).contains(&read.node);
                 let is_moved = |input: &Input| episode.run.is_some() || self.model.evicts(input);
                 plan.maps.iter().any(is_edge) && !plan.maps.iter().all(is_edge)
+                    || self.model.has_overwritten(episode, &read.node, event.revision)
                     || inputs.iter().any(|it| {
                         it.node == read.node && (it.revision == read.revision || is_moved(it))
                     })

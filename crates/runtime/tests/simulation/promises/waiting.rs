@@ -13,7 +13,7 @@ use crate::{
         Recipe, Role,
         team::{BAD_INPUT, OUTAGE},
     },
-    plan::Plan,
+    plan::{Plan, position},
 };
 
 /// For each node: its parents, its look-ups, the nodes whose runs write to it, and the parents of
@@ -61,6 +61,13 @@ impl Evidence<'_> {
             let mut unexplained: BTreeSet<_> = waits_for.keys().collect();
             let mut explained: Vec<_> =
                 causes.iter().filter_map(|it| unexplained.take(&it.node)).collect();
+            // Members whose claims keep running out take turns.
+            for busy in causes.iter().filter(|it| matches!(it.cause, Cause::Redo | Cause::Claimed))
+            {
+                explained.extend(
+                    unexplained.extract_if(.., |node| position(node) == position(&busy.node)),
+                );
+            }
             while let Some(above) = explained.pop() {
                 let is_below =
                     |node: &&NodeName| waits_for[*node].iter().any(|it| it.covers(above));

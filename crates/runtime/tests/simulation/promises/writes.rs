@@ -113,7 +113,8 @@ impl Evidence<'_> {
                         && step.value.is_none_or(|value| self.is_logged_as(value, episode))
                         && read.all(|(node, _)| node.covers(step.node)
                             || episode.run.as_ref().is_some_and(|run| node.covers(&run.node))
-                            || episode.inputs.iter().any(|input| input.node.covers(node))),
+                            || episode.inputs.iter().any(|input| input.node.covers(node))
+                            || self.model.has_overwritten(episode, node, revision)),
                     "revision {} is not the write that was acknowledged as that",
                     receipt.revision
                 );
