@@ -1,8 +1,9 @@
-//! A server whose clock jumps.
+//! A server whose clock jumps, and a log that was written while the whole machine's was wrong.
 
 use std::{fs, process::Command};
 
-use mwa_protocol::Time;
+use mwa_protocol::{Time, event::Commit};
+use mwa_world::{Engine, MemoryStore};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -98,4 +99,49 @@ async fn a_server_whose_clock_jumps_keeps_the_time_also_across_restarts() {
         server.log().lines().filter_map(|line| line.get(..4)?.parse().ok()).collect();
     let spread = years.iter().max().zip(years.iter().min()).map(|(max, min): (&u32, _)| max - min);
     assert!(spread >= Some(1), "the server's clock was not faked");
+}
+
+/// NATS is deaf to libfaketime, so the test puts into the log what a wrong clock would have.
+#[tokio::test]
+async fn a_log_that_ends_next_year_recovers_at_the_next_start() {
+    let mut server = Server::plan().await.with_graph().await.start().await;
+    let world = server.create_world(map()).await;
+    let w = format!("/v1/worlds/{world}");
+    let early =
+        server.write(&world, "a", "plan", json!("early")).await["fact"]["valid_from"].take();
+    let events = serde_json::from_value(server.get(&format!("{w}/log")).await["events"].take());
+    server.stop().await;
+
+    let mut engine = Engine::new(MemoryStore::default());
+    engine.replay(Commit { format: mwa_protocol::event::FORMAT, events: events.unwrap() }).unwrap();
+    let next_year = Time::now().plus_ms(365 * 24 * 60 * 60 * 1000);
+    for operation in [
+        json!({"op": "write", "agent": "a", "node": "plan", "value": "ahead"}),
+        json!({"op": "write", "agent": "a", "node": "budget", "value": 1}),
+        json!({"op": "acquire", "agent": "b", "skill": "waiting", "ttl_ms": 500}),
+    ] {
+        engine.execute(serde_json::from_value(operation).unwrap(), next_year).unwrap();
+    }
+    let nats = async_nats::jetstream::new(mwa_stack::fixture::connect(&server.nats().url).await);
+    for sealed in engine.seal(next_year).unwrap().0 {
+        nats.publish(format!("mwa.{world}.log"), sealed.bytes.into()).await.unwrap().await.unwrap();
+    }
+
+    server.restart().await;
+    let read = async |node: &str, time: Time| {
+        server.get(&format!("{w}/facts/{node}?valid_at={time}")).await["fact"]["value"].take()
+    };
+    assert_eq!(read("budget", Time::now()).await, 1);
+    assert_eq!(read("plan", time(&early)).await, "early");
+    eventually("the claim runs out", async || {
+        (server.get(&format!("{w}/claims")).await["claims"] == json!([])).then_some(())
+    })
+    .await;
+    assert_time_is_kept(&server, &world, "recovered").await;
+    let audit = server.run(&["audit", "--world", &world]).await;
+    assert!(audit.status.success(), "{audit:?}");
+    let export = server.run(&["export", "--world", &world]).await.stdout;
+    let copy = format!("/v1/worlds/{}/import", mwa_stack::fixture::unique_name("copy"));
+    let imported = server.request(reqwest::Method::POST, &copy).body(export).send().await.unwrap();
+    assert!(imported.status().is_success());
 }

@@ -137,6 +137,10 @@ pub fn sentences(body: &Body) -> Vec<Line> {
     vec![match body {
         Body::Written(written) => return writes(written),
         Body::Judged(ruling) => return verdict(ruling),
+        Body::ClockSetBack { by_ms } => {
+            let step = humantime::format_duration(std::time::Duration::from_secs(by_ms / 1000));
+            plain(format!("the clock went back by {step}, and later dates with it"))
+        }
         Body::Upgraded { format } => {
             plain(format!("from here on, the rules of format {format} hold"))
         }

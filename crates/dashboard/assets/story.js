@@ -54,6 +54,8 @@ export function sentence(event, link) {
       return "The world was created";
     case "upgraded":
       return `The rules of format ${event.format} hold from here on`;
+    case "clock_set_back":
+      return "The clock went back, and later dates with it";
     case "map_changed":
       return "The map changed";
     default:

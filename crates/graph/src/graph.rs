@@ -121,10 +121,16 @@ impl Graph {
         if marker.position(log)? != from {
             return Err(Error::Moved);
         }
-        let mut model = load::load(&mut transaction, from.revision, events).await?;
-        events.iter().try_for_each(|event| fold::apply(&mut model, world, event))?;
-        for statement in store::statements(&model) {
-            transaction.run(statement).await?;
+        let mut stored = from.revision;
+        for events in events.split_inclusive(Event::sets_clock_back) {
+            let mut model = load::load(&mut transaction, stored, events).await?;
+            events.iter().try_for_each(|event| fold::apply(&mut model, world, event))?;
+            let setback = events.last().filter(|event| event.sets_clock_back());
+            let redating = setback.map(|event| store::redating(event.time));
+            for statement in store::statements(&model).into_iter().chain(redating) {
+                transaction.run(statement).await?;
+            }
+            stored.0 += events.len() as u64;
         }
         transaction.run(mark(SCHEMA, log, to)).await?;
         transaction.commit().await?;

@@ -125,6 +125,18 @@ impl Properties {
         self
     }
 
+    /// Lets its window reach no further than `time`, and says whether that changed it.
+    pub(crate) fn redate(&mut self, time: Time) -> bool {
+        let mut changed = false;
+        for key in ["valid_from", "valid_to"] {
+            if self.time(key) > Some(time) {
+                self.set(key, time);
+                changed = true;
+            }
+        }
+        changed
+    }
+
     pub(crate) fn with(mut self, key: &str, property: impl Into<Property>) -> Self {
         self.set(key, property);
         self

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use mwa_protocol::Time;
 use mwa_protocol::event::FactRef;
 use neo4rs::{BoltType, Query};
 
 use crate::database::{cypher, with_rows};
 use crate::model::{Link, Model, Relation, State, Vertex};
-use crate::property::record;
+use crate::property::{Property, record};
 
 /// In the order in which they must run.
 pub(crate) fn statements(model: &Model) -> Vec<Query> {
@@ -56,6 +57,11 @@ pub(crate) fn statements(model: &Model) -> Vec<Query> {
         }
     }
     steps.into_iter().filter_map(|((_, statement), rows)| with_rows(statement, rows)).collect()
+}
+
+/// Brings every window back to `time`, after the clock was set back.
+pub(crate) fn redating(time: Time) -> Query {
+    Query::from(cypher!("project/redate")).param("time", &Property::Time(time))
 }
 
 /// Whether an episode and its fact are both new, as after nearly every write. Storing them together

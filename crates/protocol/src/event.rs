@@ -55,6 +55,17 @@ pub struct Event {
     pub body: Body,
 }
 
+impl Event {
+    /// Time runs back only in an event that says so.
+    pub fn may_follow(&self, time: Time) -> bool {
+        self.time >= time || self.sets_clock_back()
+    }
+
+    pub fn sets_clock_back(&self) -> bool {
+        matches!(self.body, Body::ClockSetBack { .. })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Body {
@@ -68,6 +79,12 @@ pub enum Body {
     /// From here on, the rules of this format hold.
     Upgraded {
         format: u32,
+    },
+    /// The one event that may be dated before the one that it follows. Whatever was valid from or
+    /// until a later time than its own is now valid from or until that, and every claim ends
+    /// sooner by as much as the clock went back.
+    ClockSetBack {
+        by_ms: u64,
     },
     /// Closes the facts of the nodes that the new map lacks, and drops them from registrations.
     MapChanged {

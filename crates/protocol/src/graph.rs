@@ -161,7 +161,7 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AuditCheck {
-    /// Revisions rise by one, time never runs back, and what an event names exists.
+    /// Revisions rise by one, time runs back only where the log says so, and what an event names exists.
     Log,
     /// The graph holds what the log says and nothing else.
     Graph,

@@ -53,6 +53,17 @@ impl AgentName {
     pub fn is_user(&self) -> bool {
         *self == Self::USER
     }
+
+    /// Refuses `user` in another letter case. Logs may hold such a name, so it still parses.
+    pub fn check_is_no_lookalike(&self) -> Result<(), Problem> {
+        if self.is_user() || !self.0.eq_ignore_ascii_case(Self::USER.as_str()) {
+            return Ok(());
+        }
+        let detail = format!(
+            "the agent name `{self}` could be taken for `user`, the person in charge; choose another"
+        );
+        Err(Problem::new(Code::InvalidName, detail))
+    }
 }
 
 impl NodeName {

@@ -32,6 +32,15 @@ impl Time {
         Self(self.0.saturating_add_unsigned(span_ms.saturating_mul(1000)))
     }
 
+    pub fn minus_ms(self, span_ms: u64) -> Self {
+        Self(self.0.saturating_sub_unsigned(span_ms.saturating_mul(1000)))
+    }
+
+    /// Whole milliseconds, and 0 if `earlier` is later.
+    pub fn ms_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0).max(0).unsigned_abs() / 1000
+    }
+
     pub fn plus(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span.as_micros().try_into().unwrap_or(i64::MAX)))
     }

@@ -113,6 +113,7 @@ async fn a_wish_that_makes_no_sense_issues_nothing() {
         (json!({"world": world}), "invalid_request"),
         (json!({"world": world, "agent": "a", "read_only": true}), "invalid_request"),
         (json!({"world": world, "agent": "user"}), "invalid_request"),
+        (json!({"world": world, "agent": "User"}), "invalid_name"),
         (json!({"world": world, "agent": "a", "ttl_ms": u64::MAX}), "invalid_request"),
         (json!({"world": format!("{world}-not"), "agent": "a"}), "unknown_world"),
     ] {

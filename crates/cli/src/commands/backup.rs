@@ -62,9 +62,10 @@ pub async fn run(Args { file, choice }: Args, shared: &Shared) -> Result<Exit> {
     let unwritable = || format!("cannot write {}", file.display());
     let folder = std::path::absolute(&file).with_context(unwritable)?.with_file_name("");
     let mut interrupts = Interrupts::listen()?;
-    // Only its owner can read it, and it is removed unless it gets the backup's name.
+    // Only its owner can read it, and it is removed unless it gets the backup's name. It is not
+    // hidden, since a `kill -9` leaves it behind with every value in it.
     let partial =
-        tempfile::Builder::new().prefix(".mwa-backup-").suffix(".partial").tempfile_in(&folder);
+        tempfile::Builder::new().prefix("mwa-backup-").suffix(".partial").tempfile_in(&folder);
     let partial = partial.with_context(unwritable)?;
     let saved = tokio::select! {
         saved = save(partial.as_file(), &choice, shared) => saved?,

@@ -110,9 +110,10 @@ impl Cast {
             agents: agent.into_iter().cloned().collect(),
         };
         match &event.body {
-            Body::Created { .. } | Body::Upgraded { .. } | Body::MapChanged { .. } => {
-                Part::default()
-            }
+            Body::Created { .. }
+            | Body::Upgraded { .. }
+            | Body::ClockSetBack { .. }
+            | Body::MapChanged { .. } => Part::default(),
             Body::Rested { node, .. } => of(std::slice::from_ref(node), None),
             Body::Registered { agent, watches, produces, .. } => {
                 of(&[&watches[..], produces].concat(), Some(agent))

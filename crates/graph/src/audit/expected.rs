@@ -5,7 +5,7 @@ use std::mem::take;
 
 use itertools::Itertools;
 use mwa_protocol::event::{Body, Event, Input};
-use mwa_protocol::{NodeName, Revision, Value};
+use mwa_protocol::{NodeName, Revision, Time, Value};
 
 use super::history::is_live;
 use super::scratch::{Edge, Scratch, Window};
@@ -38,6 +38,9 @@ impl Expected {
             self.retire()?;
         }
         self.room_bytes = self.room_bytes.saturating_sub(weight_bytes(event));
+        if event.sets_clock_back() {
+            return self.redate(event.time);
+        }
         let mut needs = Needs::default();
         needs.note(event);
         for winner in take(&mut needs.winners) {
@@ -58,6 +61,13 @@ impl Expected {
             windows.into_iter().try_for_each(|window| self.recall(&Vertex::Fact(window.fact)))?;
         }
         Ok(())
+    }
+
+    fn redate(&mut self, time: Time) -> Result<(), Error> {
+        let vertices = self.model.vertices.values_mut().map(|it| &mut it.properties);
+        let links = self.model.links.values_mut().flatten().map(|it| &mut it.properties);
+        vertices.chain(links).for_each(|properties| _ = properties.redate(time));
+        self.scratch.redate(time)
     }
 
     /// Changes that the model has made to a vertex without having it are kept.

@@ -115,7 +115,7 @@ impl<'a> Auditor<'a> {
         if revision != last.next() {
             self.findings.add(AuditCheck::Log, format!("revision {revision} follows {last}"));
         }
-        if self.time.replace(event.time) > Some(event.time) {
+        if self.time.replace(event.time).is_some_and(|time| !event.may_follow(time)) {
             let detail = format!("revision {revision} is dated before revision {last}");
             self.findings.add(AuditCheck::Log, detail);
         }

@@ -182,6 +182,33 @@ impl Scratch {
         self.all::<(u64, Edge)>(Table::Links).map_ok(|(_, edge)| edge)
     }
 
+    /// Lets no window reach further than `time`. A scan does not see what is put meanwhile.
+    pub(super) fn redate(&self, time: Time) -> Result<(), Error> {
+        for found in self.vertices() {
+            let (vertex, mut properties) = found?;
+            if properties.redate(time) {
+                self.put_vertex(&vertex, &properties)?;
+            }
+        }
+        for found in self.windows().filter_ok(|it| it.to.unwrap_or(it.from) > time) {
+            let window = found?;
+            self.remove_window(&window)?;
+            let (from, to) = (window.from.min(time), window.to.map(|to| to.min(time)));
+            self.put_window(&Window { from, to, ..window })?;
+        }
+        for found in self.edges() {
+            let edge = found?;
+            let mut properties = edge.properties.clone();
+            if properties.redate(time) {
+                let new = Edge::new(edge.from.clone(), edge.relation, edge.to.clone(), &properties);
+                while self.take_edge(&edge)? {
+                    self.add_edge(&new)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn put(&self, key: Vec<u8>, row: &impl Serialize) -> Result<(), Error> {
         self.rows.insert(key, json(row)).map_err(failed)
     }

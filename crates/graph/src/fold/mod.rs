@@ -37,6 +37,8 @@ pub(crate) fn apply(model: &mut Model, world: &WorldName, event: &Event) -> Resu
         Body::Written(written) => fold.write(written),
         Body::Judged(verdict) => fold.judge(verdict)?,
         Body::Rested { node, fact, inputs } => fold.rest_on(&Vertex::fact(node, *fact), inputs),
+        // It reaches further than any model, so the projector and the audit each see to it.
+        Body::ClockSetBack { .. } => {}
         // Who is at work on what is no part of the graph.
         Body::Upgraded { .. }
         | Body::Erased { .. }

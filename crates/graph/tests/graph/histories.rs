@@ -100,15 +100,19 @@ async fn history(seed: u64) -> World {
     world
 }
 
-async fn check_against_the_rules(world: &World, seed: u64) {
+/// A fact's node, revision, value, start and end.
+type Window = (NodeName, u64, String, i64, Option<i64>);
+
+/// Gives the nodes that were written, and the windows.
+async fn check_windows(world: &World, seed: u64) -> (Vec<NodeName>, Vec<Window>) {
     let nodes = world
         .query("MATCH (n:Node {world: $world}) WHERE EXISTS { (n)<-[:ON]-() } RETURN n.name AS it");
     let nodes: Vec<NodeName> = parse(nodes.await);
     let windows = world.query(
         "MATCH (f:Fact {world: $world}) RETURN [f.node, f.revision, f.value,
-         f.valid_from.epochSeconds * 1000000, f.valid_to.epochSeconds * 1000000] AS it",
+         f.valid_from.epochMillis * 1000, f.valid_to.epochMillis * 1000] AS it",
     );
-    let windows: Vec<(NodeName, u64, String, i64, Option<i64>)> = parse(windows.await);
+    let windows: Vec<Window> = parse(windows.await);
     for time in (START_MICROS..=world.now.micros()).step_by(1_000_000) {
         for node in &nodes {
             let valid_at = Some(Time::from_micros(time));
@@ -120,7 +124,11 @@ async fn check_against_the_rules(world: &World, seed: u64) {
             assert_eq!(found, expected, "seed {seed}: {node} at {valid_at:?}");
         }
     }
+    (nodes, windows)
+}
 
+async fn check_against_the_rules(world: &World, seed: u64) {
+    let (nodes, windows) = check_windows(world, seed).await;
     let mut episodes = Vec::new();
     for node in &nodes {
         let mut history = world.read(parse::<GetHistory>(json!({"node": node}))).episodes;
@@ -216,4 +224,30 @@ async fn any_split_of_a_random_history_gives_the_graph_of_the_rules() {
     for kind in kinds.split_whitespace() {
         assert!(exercised.contains(kind), "no history has a {kind}");
     }
+}
+
+#[tokio::test]
+async fn the_graph_keeps_the_windows_of_the_rules_when_the_clock_goes_back() {
+    let (mut world, mut random) = (World::new(variant(0)).await, ChaCha8Rng::seed_from_u64(0));
+    // The third goes behind the second.
+    for back_s in [20, 5, 50, 10] {
+        for _ in 0..40 {
+            let operation = step(&mut world, &mut random);
+            let _ = world.attempt(operation);
+        }
+        world.set_clock_back(world.now.minus_ms(back_s * 1000));
+    }
+    world.set("user", "a", "last");
+    while world.position.revision.0 < world.events.len() as u64 {
+        world.project(random.random_range(1..=90)).await;
+    }
+    assert_eq!(world.audit().await.findings, []);
+    check_windows(&world, 0).await;
+    let ahead = format!(
+        "MATCH (v:Fact|Node|Agent {{world: $world}})-[r]->()
+         UNWIND [v.valid_from, v.valid_to, r.valid_from, r.valid_to] AS time
+         WITH time WHERE time > datetime('{}') RETURN toString(time) AS it",
+        world.now
+    );
+    assert_eq!(world.query(&ahead).await, json!([]));
 }

@@ -70,6 +70,11 @@ impl World {
         Ok(serde_json::from_slice(&answer?.body()).unwrap())
     }
 
+    pub fn set_clock_back(&mut self, to: Time) {
+        assert!(self.engine.get_mut().clock_went_back(self.now, to).unwrap());
+        self.now = to;
+    }
+
     pub fn run(&mut self, operation: Json) -> Json {
         self.attempt(operation).unwrap()
     }

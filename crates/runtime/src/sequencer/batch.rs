@@ -89,7 +89,8 @@ impl<S: Surroundings> Sequencer<'_, S> {
         };
         let before = self.state.engine.revision();
         let is_long = self.state.engine.may_take_long(&operation);
-        let run = || catching(|| self.state.engine.execute(operation, self.shared.now()));
+        let run =
+            || catching(|| self.now().and_then(|now| self.state.engine.execute(operation, now)));
         let result = match if is_long { blocking(run) } else { run() } {
             _ if self.state.shelf.has_failed() => {
                 self.inbox.put_back([call]);

@@ -90,9 +90,9 @@ impl<S: Surroundings> Sequencer<'_, S> {
     }
 
     fn seal(&mut self) -> Result<(Vec<Sealed>, Effects), Stop> {
-        let (engine, now) = (&mut self.state.engine, self.shared.now());
-        let is_long = engine.has_much_due();
-        let mut seal = || catching(|| engine.seal(now)).flatten();
+        let is_long = self.state.engine.has_much_due();
+        let mut seal =
+            || catching(|| self.now().and_then(|now| self.state.engine.seal(now))).flatten();
         let sealed = if is_long { blocking(seal) } else { seal() };
         match sealed {
             _ if self.state.shelf.has_failed() => Err(Stop::Again),

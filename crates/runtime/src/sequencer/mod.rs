@@ -7,11 +7,12 @@ mod batch;
 mod commit;
 mod reader;
 mod state;
+mod timekeeper;
 mod waits;
 
 use std::{sync::Arc, time::Duration};
 
-use mwa_protocol::{Problem, Revision, Secret, WorldName};
+use mwa_protocol::{Problem, Revision, Secret, Time, WorldName};
 use mwa_world::Effects;
 use tokio::{
     sync::watch,
@@ -23,6 +24,7 @@ pub use self::reader::{read_while_full, warm_up};
 use self::{
     batch::Batch,
     state::State,
+    timekeeper::Timekeeper,
     waits::{Topic, Waits},
 };
 use crate::{
@@ -59,6 +61,7 @@ struct Sequencer<'a, S: Surroundings> {
     term: S::Term,
     terms: watch::Receiver<S::Term>,
     state: State<S::Shelf>,
+    timekeeper: Timekeeper,
     waits: Waits,
     conflicts: JoinSet<()>,
     follower: S::Follower,
@@ -87,6 +90,7 @@ pub async fn run<S: Surroundings>(
         terms: shared.terms(),
         observer: Observer::new(world, state.head.revision),
         follower: shared.follow(world, &state.log_id, state.head),
+        timekeeper: Timekeeper::new(&state.engine),
         state,
         waits: Waits::default(),
         conflicts: JoinSet::new(),
@@ -123,7 +127,7 @@ impl<S: Surroundings> Sequencer<'_, S> {
     /// A world without claims or waiters has no timer, from a second after its last write.
     async fn idle(&mut self) {
         let claim = self.state.engine.deadline().map(|deadline| {
-            let left_us = (deadline.micros() - self.shared.now().micros()).max(1000);
+            let left_us = (deadline.micros() - self.timekeeper.expected().micros()).max(1000);
             Instant::now() + Duration::from_micros(left_us.unsigned_abs())
         });
         let deadline =
@@ -135,6 +139,10 @@ impl<S: Surroundings> Sequencer<'_, S> {
             _ = self.terms.changed() => {}
             () = self.shared.stopping().cancelled() => {}
         }
+    }
+
+    fn now(&mut self) -> Result<Time, Problem> {
+        self.timekeeper.read(|| self.shared.now(), self.world, &mut self.state.engine)
     }
 
     fn is_leased(&self) -> bool {

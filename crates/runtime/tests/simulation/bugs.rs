@@ -37,6 +37,8 @@ pub enum Bug {
     ForgetsAProducer,
     /// What a run writes beside its node belongs to nobody.
     KeepsWhatLiesBeside,
+    /// Now and then, reading the clock panics.
+    ClockPanics,
 }
 
 impl Bug {

@@ -67,7 +67,7 @@ const SIGHTINGS: [Sighting; 13] = [
 
 type IsKind = fn(&Body) -> bool;
 
-const EVENTS: [(&str, IsKind); 19] = [
+const EVENTS: [(&str, IsKind); 20] = [
     ("Event", |_| true),
     (
         "Conflict",
@@ -90,6 +90,7 @@ const EVENTS: [(&str, IsKind); 19] = [
     ("Redo", |body| matches!(body, Body::RedoRequested { .. })),
     ("ChainStopped", |body| matches!(body, Body::ChainStopped { .. })),
     ("ClaimExpired", |body| matches!(body, Body::Released { expired: true, .. })),
+    ("ClockSetBack", |body| matches!(body, Body::ClockSetBack { .. })),
     ("MapChanged", |body| matches!(body, Body::MapChanged { .. })),
     ("WorkOfferedAgain", |body| matches!(body, Body::Released { again: true, .. })),
     ("RunFailed", |body| matches!(body, Body::RedoFailed { inputs, .. } if !inputs.is_empty())),
@@ -232,6 +233,16 @@ fn a_run_that_shows_too_little_fails() {
     for kind in ["Crash", "KilledRun", "Approved"] {
         assert!(tally.too_rare().contains(&&kind.to_owned()), "{kind} is not missed");
     }
+}
+
+/// Only `damaged` makes a server wait before it loads the world again.
+#[test]
+fn a_seal_that_fails_stops_the_world_and_names_the_cause() {
+    let stop =
+        "the world stopped: what follows from its last change cannot be logged: this met a bug";
+    let mut troubles =
+        (0..30).filter_map(|seed| Run::of(seed, Some(Bug::ClockPanics)).record.trouble);
+    assert!(troubles.any(|trouble| trouble.starts_with(stop)));
 }
 
 #[test]

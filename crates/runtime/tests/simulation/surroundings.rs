@@ -89,6 +89,7 @@ impl Surroundings for Server {
     fn now(&self) -> Time {
         let dice = &self.simulation.dice;
         self.step();
+        assert!(self.simulation.bug != Some(Bug::ClockPanics) || !dice.chance(0.05));
         let spent = match dice.strikes(Fault::Stall) {
             true => TRUSTED_FOR + dice.millis(0..3000),
             false => dice.millis(0..2),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_nats::jetstream::kv::{self, UpdateErrorKind};
 use async_nats::jetstream::stream::RawMessageErrorKind;
 use backon::{ConstantBuilder, Retryable};
-use mwa_protocol::{Code, IssueToken, Problem, TokenView, WorldName, limits::TOKENS};
+use mwa_protocol::{AgentName, Code, IssueToken, Problem, TokenView, WorldName, limits::TOKENS};
 use mwa_runtime::{Runtime, not_stored};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify};
@@ -56,6 +56,7 @@ impl TokenStore {
         if agent.is_some() == read_only {
             return Err(Problem::invalid("give either `agent` or `read_only`, and not both"));
         }
+        agent.iter().try_for_each(AgentName::check_is_no_lookalike)?;
         if ttl_ms.is_some_and(|ttl_ms| !(1..=LONGEST_LIFE_MS).contains(&ttl_ms)) {
             return Err(Problem::invalid(
                 "a token lasts from 1 ms to 10 years; leave the time out for one that never expires",

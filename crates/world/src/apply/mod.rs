@@ -4,6 +4,7 @@
 //! acts on a field that older events lack, or asks which format the world has reached.
 
 mod claim;
+mod clock;
 mod dispute;
 mod erasure;
 mod fact;
@@ -87,12 +88,13 @@ impl World {
             let (last, next) = (self.revision, event.revision);
             return Err(damaged(format_args!("revision {next} follows revision {last}")));
         }
-        if event.time < self.time {
+        if !event.may_follow(self.time) {
             return Err(damaged(format_args!(
                 "revision {} is dated before the one it follows",
                 event.revision
             )));
         }
+        let last_time = self.time;
         (self.revision, self.time) = (event.revision, event.time);
         let mut pass = Pass {
             world: self,
@@ -106,6 +108,7 @@ impl World {
         match &event.body {
             Body::Created { format, .. } => pass.created(*format)?,
             Body::Upgraded { format } => pass.upgraded(*format)?,
+            Body::ClockSetBack { by_ms } => pass.clock_set_back(last_time, *by_ms),
             Body::Rested { node, inputs, .. } => pass.rested(node, inputs)?,
             Body::MapChanged { map, voided } => pass.map_changed(map, voided)?,
             Body::Registered { agent, watches, produces, resend } => {

@@ -1,7 +1,7 @@
 //! Writes the rows for an event that has just been applied.
 
 use mwa_protocol::{
-    Confidence, Conflict, NodeName, Problem, Revision, Value,
+    Confidence, Conflict, NodeName, Problem, Revision, Time, Value,
     event::{Action, Body, Episode, Event, Outcome, Written},
     to_json,
 };
@@ -52,6 +52,11 @@ impl<S: Store> Archive<S> {
                 self.put(Key::of(Table::Map).revision(revision), &())
             }
             Body::Written(written) => self.record_written(world, event, written)?,
+            Body::ClockSetBack { .. } => {
+                for &id in &trace.windows {
+                    self.overwrite_after(&world[id].name, event.time, revision)?;
+                }
+            }
             _ => {}
         }
         for &id in &trace.unset {
@@ -131,14 +136,7 @@ impl<S: Store> Archive<S> {
                     self.amend(&episode.node, Place::dated(from, revision), window);
                 }
                 Outcome::Applied { replaces: Revision::UNSET, .. } => {
-                    let later =
-                        self.windows(&episode.node, Place::end_of(from), Place::LAST, false);
-                    for (place, window) in later.collect::<Result<Vec<_>, _>>()? {
-                        if window.overwritten.is_none() {
-                            let overwritten = Window { overwritten: Some(revision), ..window };
-                            self.amend(&episode.node, place, overwritten);
-                        }
-                    }
+                    self.overwrite_after(&episode.node, from, revision)?;
                 }
                 _ => {}
             }
@@ -182,12 +180,31 @@ impl<S: Store> Archive<S> {
             authority: world.authority_on(slot),
             overwritten: None,
         };
-        let place = Place::dated(from, change.revision);
-        if (from, change.revision) == (world.time, world.revision) {
+        let place = Place::dated(from, world.setbacks.correct(change.revision, from).0);
+        // A series only grows at its end, which may be in the future since the clock went back.
+        if (from, change.revision) == (world.time, world.revision)
+            && from >= world.setbacks.furthest
+        {
             self.tails.append_packed(Series::Windows(&slot.name), place, &window);
         } else {
             self.amend(&slot.name, place, window);
         }
+    }
+
+    /// From `revision` on, the windows that begin after `time` no longer count.
+    fn overwrite_after(
+        &mut self,
+        node: &NodeName,
+        time: Time,
+        revision: Revision,
+    ) -> Result<(), Problem> {
+        let later = self.windows(node, Place::end_of(time), Place::LAST, false);
+        for (place, window) in later.collect::<Result<Vec<_>, _>>()? {
+            if window.overwritten.is_none() {
+                self.amend(node, place, Window { overwritten: Some(revision), ..window });
+            }
+        }
+        Ok(())
     }
 
     fn amend(&mut self, node: &NodeName, place: Place, window: Window) {

@@ -2,11 +2,28 @@
 
 use std::collections::BTreeSet;
 
-use mwa_protocol::{Code, NodeName, Problem, Register, event::Body};
+use mwa_protocol::{Access, Code, NodeName, Operation, Problem, Register, event::Body};
 
 use crate::state::World;
 
 impl World {
+    /// An agent that could pass for `user` may do nothing but leave a world that it is in.
+    pub fn check_author(&self, operation: &Operation) -> Result<(), Problem> {
+        match (operation, operation.access()) {
+            (Operation::Release(release), _) if self.claims.contains_key(&release.token) => Ok(()),
+            (
+                Operation::Register(Register {
+                    agent, watches, produces, watch_all: false, ..
+                }),
+                _,
+            ) if watches.is_empty() && produces.is_empty() && self.agents.contains_key(agent) => {
+                Ok(())
+            }
+            (_, Access::Act(agent)) => agent.check_is_no_lookalike(),
+            _ => Ok(()),
+        }
+    }
+
     /// Checks names of nodes and families, and gives each family its bare name.
     pub fn selection(&self, names: &[NodeName]) -> Result<BTreeSet<NodeName>, Problem> {
         names.iter().map(|name| self.selected(name)).collect()

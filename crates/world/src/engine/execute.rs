@@ -6,7 +6,6 @@ use mwa_protocol::{
     Registered, Resolve, Resume, Resumed, Retract, Revision, Status, Time, Value, Withdraw,
     Withdrawal, Work, Write,
     event::{Body, Event, FORMAT, Keeps, Outcome, Verdict, Written},
-    limits,
 };
 use serde::Serialize;
 
@@ -38,6 +37,7 @@ impl<S: Store> Engine<S> {
     /// may be let out when the log has acknowledged up to [`revision`](Self::revision). An
     /// operation that fails has staged nothing of its own.
     pub fn execute(&mut self, operation: Operation, now: Time) -> Result<Answer, Problem> {
+        self.world.iter().try_for_each(|world| world.check_author(&operation))?;
         let now = self.not_before_last(now);
         if !matches!(operation.access(), Access::Read | Access::Hear(_))
             && !matches!(operation, Operation::GetLog(_))
@@ -159,7 +159,7 @@ impl<S: Store> Engine<S> {
             check_id(Some(id))?;
             let earlier = self.archive.write_with_id(agent, id)?;
             if let Some((revision, _)) =
-                earlier.filter(|(_, then)| now < then.plus_ms(limits::ID_LIFETIME_MS))
+                earlier.filter(|&(revision, then)| self.remembers_id(revision, then, now))
             {
                 let written = self.reader()?.written(revision)?;
                 if [Some(*request), Some(Digest::ERASED)].contains(&written.request) {

@@ -1,11 +1,12 @@
 //! One world with its history: runs operations, stages their events, and replays the log.
 
+mod clock;
 mod copy;
 mod effort;
 mod execute;
 mod staging;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use mwa_protocol::{
     AgentName, Code, Notice, Problem, Request, Revision, Time,
@@ -22,7 +23,7 @@ use crate::{
 };
 
 /// The version of the index's rows and of snapshots. After a change, both are rebuilt from the log.
-pub const INDEX_VERSION: u32 = 3;
+pub const INDEX_VERSION: u32 = 4;
 
 /// History is indexed in memory, and goes to the store once there is this much of it.
 const UNFLUSHED_BYTES: usize = 8 * 1024 * 1024;
@@ -39,6 +40,8 @@ pub struct Engine<S> {
     archive: Archive<S>,
     staged: Staging,
     effects: Effects,
+    /// The last jump of the clock ahead, which does not age the ids of writes at once.
+    leap: Range<Time>,
 }
 
 /// What is to be done once the log has a batch's events.
@@ -65,7 +68,8 @@ impl<S: Store> Engine<S> {
     }
 
     fn on(archive: Archive<S>) -> Self {
-        Self { world: None, archive, staged: Staging::default(), effects: Effects::default() }
+        let (staged, effects, leap) = Default::default();
+        Self { world: None, archive, staged, effects, leap }
     }
 
     /// The store must have every row up to the snapshot. It may have later ones, so replay to the
@@ -201,14 +205,17 @@ impl<S: Store> Engine<S> {
         Ok(())
     }
 
-    /// A clock that steps back must not make the log do so.
+    /// A small step of the clock back is waited out.
     fn not_before_last(&self, now: Time) -> Time {
         self.world.as_ref().map_or(now, |world| now.max(world.time))
     }
 
     fn stage(&mut self, body: Body, now: Time) -> Result<Event, Problem> {
-        let event =
-            Event { revision: self.revision().next(), time: self.not_before_last(now), body };
+        let time = self.not_before_last(now);
+        self.stage_event(Event { revision: self.revision().next(), time, body })
+    }
+
+    fn stage_event(&mut self, event: Event) -> Result<Event, Problem> {
         let json = Staging::admit(&event)?;
         self.apply(&event, Some(&json))?;
         self.staged.push(event.revision, &json);

@@ -69,7 +69,9 @@ impl Visitor<'_> {
                 self.names(node);
                 self.labels(skill.iter_mut().chain(id));
             }
-            Body::Upgraded { format: _ } | Body::Released { token: _, expired: _, again: _ } => {}
+            Body::Upgraded { format: _ }
+            | Body::ClockSetBack { by_ms: _ }
+            | Body::Released { token: _, expired: _, again: _ } => {}
         }
     }
 

@@ -8,6 +8,7 @@ mod lineage;
 mod readiness;
 mod review;
 mod run;
+mod setbacks;
 mod slot;
 mod support;
 mod topology;
@@ -28,6 +29,7 @@ pub(crate) use self::{
     dispute::{Challenger, Dispute, Waiter},
     review::Step,
     run::{OwnChange, Runs, SUSPECT_LAPSES, Unfinished},
+    setbacks::Setbacks,
     slot::*,
     support::*,
 };
@@ -37,6 +39,7 @@ use crate::scoring::TrackRecord;
 pub(crate) struct World {
     pub revision: Revision,
     pub time: Time,
+    pub setbacks: Setbacks,
     /// The format whose rules hold, and the revision at which they began to.
     pub format: u32,
     pub rules_from: Revision,
@@ -80,6 +83,7 @@ impl World {
         Self {
             revision: Revision::UNSET,
             time: Time::default(),
+            setbacks: Setbacks::default(),
             format: 1,
             rules_from: Revision::UNSET,
             last_write: Revision::UNSET,

@@ -1,6 +1,7 @@
 //! The rules, through the engine alone: no server, no clock.
 
 mod claims;
+mod clock;
 mod constraints;
 mod crawl;
 mod cycles;

@@ -164,6 +164,16 @@ impl Story {
         self.run("retract", json!({"agent": "user", "node": "study[a]", "reason": "withdrawn"}));
     }
 
+    /// One write is dated next year.
+    fn clock(&mut self) {
+        let right = self.world.now.plus_ms(10_000);
+        self.world.now = right.plus_ms(365 * 24 * 60 * 60 * 1000);
+        self.set("owner", "owner", "dated ahead");
+        assert!(self.world.engine.clock_went_back(self.world.now, right).unwrap());
+        self.world.now = right;
+        self.set("owner", "owner", "dated rightly");
+    }
+
     fn questions(&self) -> Vec<Json> {
         let mut asks = self.changes.clone();
         let ask = |op: &str, fields| with(json!({"op": op}), fields);
@@ -196,6 +206,7 @@ fn store_the_story_in_a_new_format() {
     story.conflicts();
     story.runs();
     story.work();
+    story.clock();
     let asks = story.questions();
     let line =
         |ask: Json| format!("{}\n", json!({"ask": ask, "answer": story.world.run(&ask).unwrap()}));

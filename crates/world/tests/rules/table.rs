@@ -139,6 +139,18 @@ impl Table {
         self.commit();
     }
 
+    /// As the sequencer does it. False if the engine does not follow the clock.
+    pub fn jump_to(&mut self, time: Time) -> bool {
+        if time >= self.now {
+            self.engine.clock_leapt(self.now..time);
+        } else if !self.engine.clock_went_back(self.now, time).unwrap() {
+            return false;
+        }
+        self.now = time;
+        self.commit();
+        true
+    }
+
     pub fn revision(&self) -> Revision {
         self.engine.revision()
     }

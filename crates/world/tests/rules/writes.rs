@@ -227,3 +227,17 @@ fn lists_come_in_pages_both_ways() {
         assert_eq!(values, expected);
     }
 }
+
+#[test]
+fn no_agent_may_call_itself_user_in_another_letter_case() {
+    let mut table = Table::of("n");
+    for agent in ["User", "USER", "uSer"] {
+        let problems = [
+            table.refuse(from::<Write>(json!({"agent": agent, "node": "n", "value": 1}))),
+            table.refuse(from::<Register>(json!({"agent": agent}))),
+            table.refuse(from::<Acquire>(json!({"agent": agent, "node": "n"}))),
+        ];
+        assert!(problems.iter().all(|problem| problem.code == Code::InvalidName), "{problems:?}");
+    }
+    assert_eq!(table.write("users", "n", 1).status, Status::Applied);
+}

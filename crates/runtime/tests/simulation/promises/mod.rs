@@ -79,7 +79,7 @@ pub fn broken(run: &Run) -> Vec<(Promise, String)> {
     checked.into_iter().filter_map(|(promise, checked)| Some((promise, checked.err()?))).collect()
 }
 
-/// Revisions rise by one, time never runs back, and an engine can replay it all.
+/// Revisions rise by one, time runs back only where the log says so, and an engine can replay it all.
 fn one_history(run: &Run) -> Result<Engine<MemoryStore>, String> {
     let (mut revision, mut time) = Default::default();
     for event in run.log.iter().flat_map(|message| &message.events) {
@@ -88,7 +88,7 @@ fn one_history(run: &Run) -> Result<Engine<MemoryStore>, String> {
             "{} follows {revision}",
             event.revision
         );
-        ensure!(event.time >= time, "revision {} is dated before the last", event.revision);
+        ensure!(event.may_follow(time), "revision {} is dated before the last", event.revision);
         (revision, time) = (event.revision, event.time);
     }
     let mut engine = Engine::new(MemoryStore::default());
