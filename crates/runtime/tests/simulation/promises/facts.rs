@@ -6,7 +6,7 @@ use mwa_protocol::{
 };
 
 use super::{Checked, Evidence, receipts};
-use crate::{dice::Fault, model::Moment, plan::KEYS};
+use crate::{model::Moment, plan::KEYS};
 
 /// Whether a fact that was shown for a node is the one that stood there, or none if none did.
 fn stood(moment: &Moment<'_>, node: &NodeName, fact: Option<&Fact>) -> bool {
@@ -17,7 +17,6 @@ fn stood(moment: &Moment<'_>, node: &NodeName, fact: Option<&Fact>) -> bool {
 impl Evidence<'_> {
     /// No answer is older than one that anybody had been given before it was asked for.
     pub(super) fn reads_are_current(&self) -> Checked {
-        let leases_held = !self.run.faults.contains_key(&Fault::ForgottenLease);
         for exchange in self.exchanges() {
             let shown = exchange.shown;
             let refusal = exchange.result.as_ref().err().map(|problem| problem.code);
@@ -31,9 +30,6 @@ impl Evidence<'_> {
             ) = exchange.result
             {
                 ensure!(revision >= shown, "a change was weighed at {revision}, after {shown}");
-            }
-            if !leases_held {
-                continue;
             }
             if let (Operation::GetWorld(GetWorld { at: None, .. }), Ok(Answer::WorldView(view))) =
                 (&exchange.operation, &exchange.result)
