@@ -3,7 +3,10 @@
 //! It is NATS's, carried forward by the steady clock between two readings. So a server whose own
 //! clock is wrong dates nothing wrongly, and a world keeps its time when it changes servers.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use mwa_protocol::Time;
 use parking_lot::Mutex;
@@ -15,9 +18,9 @@ const SLOWEST_READING: Duration = Duration::from_millis(400);
 /// machine is never in the future.
 const CLOSE_US: u64 = 500_000;
 
-/// The last reading. None until there is one.
-#[derive(Default)]
-pub struct Clock(Mutex<Option<(Instant, Time)>>);
+/// The last reading. None until there is one. Clones share it.
+#[derive(Clone, Default)]
+pub struct Clock(Arc<Mutex<Option<(Instant, Time)>>>);
 
 impl Clock {
     pub fn now(&self) -> Time {

@@ -137,7 +137,7 @@ impl Runtime {
         let shared = Arc::new(Shared {
             nats,
             connector,
-            logs: Logs::new(jetstream, replicas, room),
+            logs: Logs::new(jetstream, replicas, room, cluster.lease.clock.clone()),
             index: blocking(|| Index::open(folder, removals)).map_err(Error::Index)?,
             cluster,
             worlds: Worlds::default(),

@@ -27,6 +27,7 @@ use self::replacement::{FROM_SPARE, SPARE_PREFIX};
 pub use self::replacement::{Progress, Spare};
 use crate::{
     append::SendFailure,
+    clock::Clock,
     error::{damaged, is_outrun, nats_failed, not_stored, unavailable},
     hedge::hedged,
     room::Room,
@@ -64,6 +65,7 @@ pub struct Logs {
     replicas: usize,
     creating: Mutex<()>,
     room: Arc<Room>,
+    clock: Clock,
 }
 
 fn is_hidden(info: &Info) -> bool {
@@ -74,9 +76,9 @@ fn new_id() -> String {
     format!("{:032x}", rand::random::<u128>())
 }
 
-fn is_silent(info: &Info) -> bool {
+fn is_silent(info: &Info, now: Time) -> bool {
     let active_s = info.created.max(info.state.last_timestamp).unix_timestamp();
-    Time::now().to_datetime().timestamp() - active_s >= ABANDONED_AFTER_S
+    now.to_datetime().timestamp() - active_s >= ABANDONED_AFTER_S
 }
 
 /// A log that an import has yet to finish.
@@ -98,8 +100,8 @@ fn has_majority(cluster: &ClusterInfo) -> bool {
 }
 
 impl Logs {
-    pub fn new(jetstream: Context, replicas: usize, room: Arc<Room>) -> Self {
-        Self { jetstream, replicas, creating: Mutex::default(), room }
+    pub fn new(jetstream: Context, replicas: usize, room: Arc<Room>, clock: Clock) -> Self {
+        Self { jetstream, replicas, creating: Mutex::default(), room, clock }
     }
 
     /// The worlds that have been created, sorted.
@@ -137,7 +139,7 @@ impl Logs {
                 world: name.strip_prefix("MWA_")?.parse().ok()?,
                 id: metadata.get(ID_KEY)?.clone(),
                 server: metadata.get(HIDDEN_KEY).filter(|server| *server != FROM_SPARE)?.clone(),
-                is_silent: is_silent(info),
+                is_silent: is_silent(info, self.clock.now()),
             })
         };
         Ok(self.described().await?.iter().filter_map(unfinished).collect())
@@ -251,7 +253,7 @@ impl Logs {
             return Ok(None);
         }
         if let Some(info) = self.info(world).await?.filter(is_hidden) {
-            if !is_silent(&info) {
+            if !is_silent(&info, self.clock.now()) {
                 let detail = format!(
                     "the world `{world}` is being imported; if that was interrupted, try again in {ABANDONED_AFTER_S} s"
                 );
