@@ -174,6 +174,14 @@ impl Story {
         self.set("owner", "owner", "dated rightly");
     }
 
+    /// Only its record, since the events before it are rewritten in no new way.
+    fn erasure(&mut self) {
+        let (revision, time) = (self.world.engine.revision().next(), self.world.now);
+        let erased =
+            json!({"revision": revision, "time": time, "type": "erased", "nodes": ["file[a.rs]"]});
+        self.world.engine.replay(from(json!({"format": FORMAT, "events": [erased]}))).unwrap();
+    }
+
     fn questions(&self) -> Vec<Json> {
         let mut asks = self.changes.clone();
         let ask = |op: &str, fields| with(json!({"op": op}), fields);
@@ -207,6 +215,7 @@ fn store_the_story_in_a_new_format() {
     story.runs();
     story.work();
     story.clock();
+    story.erasure();
     let asks = story.questions();
     let line =
         |ask: Json| format!("{}\n", json!({"ask": ask, "answer": story.world.run(&ask).unwrap()}));
