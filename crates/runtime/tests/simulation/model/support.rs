@@ -13,6 +13,7 @@ use crate::plan::{KEYS, Map, position};
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Support {
+    node: NodeName,
     is_a_persons: bool,
     inputs: Vec<(NodeName, Revision)>,
     /// It also rests on those members of a family that have not failed, which the log does not name.
@@ -45,20 +46,36 @@ impl<'a> Model<'a> {
         let mut items = [self.seen(episode), items(&episode.value)].concat();
         items.retain(|item| !removed.contains(item));
         let run = episode.run.as_ref().map(|run| run.token);
-        Support { run, ..Self::support_on(written.agent.is_user(), &episode.inputs, items) }
+        Support {
+            run,
+            ..Self::support_on(&episode.node, written.agent.is_user(), &episode.inputs, items)
+        }
     }
 
-    fn support_on(is_a_persons: bool, inputs: &[Input], items: Vec<Digest>) -> Support {
+    fn support_on(
+        node: &NodeName,
+        is_a_persons: bool,
+        inputs: &[Input],
+        items: Vec<Digest>,
+    ) -> Support {
         let is_partial = inputs.iter().any(|input| input.partial);
         let whole = inputs.iter().filter(|input| !input.partial);
         let inputs = whole.map(|input| (input.node.clone(), input.revision)).collect();
-        Support { is_a_persons, inputs, is_partial, items, is_a_sum: false, run: None }
+        Support {
+            node: node.clone(),
+            is_a_persons,
+            inputs,
+            is_partial,
+            items,
+            is_a_sum: false,
+            run: None,
+        }
     }
 
     /// Has a fact rest on inputs that an event gives without their author.
     pub(super) fn rest(&mut self, node: &NodeName, inputs: &[Input], may_be_a_sum: bool) {
         let Some(fact) = self.facts.get(node) else { return };
-        let support = Self::support_on(false, inputs, fact.items.clone());
+        let support = Self::support_on(node, false, inputs, fact.items.clone());
         self.give(node, Support { is_a_sum: may_be_a_sum && fact.is_edited, ..support });
     }
 
@@ -124,8 +141,9 @@ impl<'a> Model<'a> {
             return then != self.facts.get(input).map(|now| &now.value);
         }
         let members = |facts: &Facts<'a>| -> Vec<_> {
-            let members =
-                facts.iter().filter(|(node, _)| input.covers(node) && !support.lists(node));
+            let members = facts.iter().filter(|(node, _)| {
+                input.covers(node) && **node != support.node && !support.lists(node)
+            });
             members.map(|(node, member)| (node.clone(), member.value.clone())).collect()
         };
         let then = self.moments.get(read.0 as usize).map_or(&self.facts, |moment| &moment.facts);

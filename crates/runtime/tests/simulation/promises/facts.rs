@@ -89,6 +89,9 @@ impl Evidence<'_> {
     /// Nor a fresh one as stale. An agent's fact rests on all of its parents, listed or not.
     pub(super) fn no_stale_fact_reads_fresh(&self) -> Checked {
         for (view, moment) in self.views() {
+            // An edit can bring back a list's older supports, which the log names only in the next event.
+            let next = self.model.events.get(view.revision.0 as usize).map(|event| &event.body);
+            let is_open = matches!(next, Some(Body::Rested { node, .. }) if self.run.plan.node(node).is_list());
             for (node, fact) in &view.facts {
                 let (is_stale, at) = (moment.stale.contains(node), view.revision);
                 ensure!(
@@ -96,7 +99,7 @@ impl Evidence<'_> {
                     "{node} is stale at revision {at}, and reads as fresh"
                 );
                 ensure!(
-                    !fact.stale || moment.perhaps_stale.contains(node),
+                    !fact.stale || is_open || moment.perhaps_stale.contains(node),
                     "{node} is fresh at revision {at}, and reads as stale"
                 );
             }

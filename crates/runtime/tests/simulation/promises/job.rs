@@ -206,16 +206,16 @@ impl Evidence<'_> {
     }
 
     /// Whether the person wrote what stands or a part of it, or made it fresh by ruling for it.
-    fn is_the_persons_word(&self, node: &NodeName, view: &WorldView) -> bool {
+    pub(super) fn is_the_persons_word(&self, node: &NodeName, view: &WorldView) -> bool {
         let (plan, Some(fact)) = (&self.run.plan, view.facts.get(node)) else { return false };
         let is_shared_list = plan.node(node).is_list() && plan.recipe(node).is_none();
-        // The reason finds the write again, also where the rules have brought it back.
+        // A support that a ruling made fresh stays so, also through a defeat and a comeback.
         let confirms = |verdict: &Verdict| {
             let winner =
                 verdict.winner.as_ref().and_then(|it| self.model.episode(&it.node, it.revision));
             verdict.resolution.rule_applied == Rule::Person
                 && verdict.inputs.is_some()
-                && winner.is_some_and(|it| it.reason == fact.reason)
+                && winner.is_some_and(|it| (&it.node, &it.value) == (node, &fact.value))
         };
         let mut events = self.model.events.iter().take(view.revision.0 as usize);
         is_a_persons(fact)
@@ -236,7 +236,7 @@ impl Evidence<'_> {
         for node in plan.all_nodes() {
             let fact = view.facts.get(&node);
             let found = fact.map(|fact| fact.value.clone());
-            let is_taken_over = fact.is_some_and(is_a_persons);
+            let is_taken_over = self.is_the_persons_word(&node, view);
             let is_set = |parent: &NodeName| world.values.keys().any(|it| parent.covers(it));
             // A node that has been made is made again from the parents that it has left.
             let is_made = fact.is_some() || plan.parents(&plan.maps[0], &node).iter().all(is_set);
@@ -250,7 +250,7 @@ impl Evidence<'_> {
             }
             let value = match plan.role(&node) {
                 Some(Role::Source) => found,
-                _ if self.is_the_persons_word(&node, view) => found,
+                _ if is_taken_over => found,
                 Some(Role::Beside) => {
                     let written = world.beside.get(&node).map_or(&[][..], Vec::as_slice);
                     self.choose(&node, view.revision, found, written)

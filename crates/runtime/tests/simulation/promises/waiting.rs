@@ -101,7 +101,8 @@ impl Evidence<'_> {
                     || matches!(plan.role(node), Some(Role::Approval))
                     || plan.all_nodes().any(|owner| is_a_persons(&owner) && writes_here(&owner))
             }
-            Cause::NoProducer => false,
+            // A ruling has given it inputs that its run never had, so no run answers for them.
+            Cause::NoProducer => self.is_the_persons_word(node, view),
             Cause::LapBudget => {
                 plan.recipe(node).is_some()
                     && plan.all_nodes().any(|it| plan.recipe(&it).is_some_and(Recipe::glances))
