@@ -114,7 +114,7 @@ def operators(plan):
 
 def test_no_statement_of_the_projector_scans_or_lists_paths(world):
     statements = [*(ROOT / "cypher/project").iterdir(), *(ROOT / "cypher/read").iterdir()]
-    whole_world = re.compile("clear_|audit_")
+    whole_world = re.compile("clear_|audit_|redate")
     for path in filter(lambda path: not whole_world.match(path.name), statements):
         parameters = {"world": world.name, "rows": [], "limit": 1}
         summary = world.driver.execute_query(f"EXPLAIN {path.read_text()}", parameters).summary

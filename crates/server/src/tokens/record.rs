@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 /// Lets a scanner recognise a leaked token, which is `mwa_<id>_<secret>`.
 const PREFIX: &str = "mwa_";
+const MISDATED_MS: u64 = 60 * 60 * 1000;
 const ID_BYTES: usize = 6;
 
 /// The hash of a token. Tokens are long and random, so it needs no salt and no slowness.
@@ -71,8 +72,10 @@ impl TokenRecord {
         self.sha256.matches(&Fingerprint::of(token))
     }
 
+    /// One that a clock far ahead has dated would outlast its term by that much, so it ends too.
     pub(super) fn has_expired(&self, now: Time) -> bool {
-        self.view.expires_at.is_some_and(|end| end <= now)
+        let is_misdated = self.view.created_at > now.plus_ms(MISDATED_MS);
+        self.view.expires_at.is_some_and(|end| end <= now || is_misdated)
     }
 
     /// The id becomes part of NATS subjects, so one from outside must look like ours.
@@ -102,4 +105,21 @@ pub struct RestoredTokens {
     pub valid: usize,
     /// They have expired, or this NATS has seen them revoked.
     pub ended: usize,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_term_that_a_fast_clock_dated_ends_when_the_clock_is_put_right() {
+        let (now, world) = (Time::default(), || "w".parse().unwrap());
+        let issue = |at: Time, ends: bool| {
+            TokenRecord::generate(world(), None, at, ends.then(|| at.plus_ms(1000))).0
+        };
+        let next_year = now.plus_ms(365 * 24 * MISDATED_MS);
+        assert!(issue(next_year, true).has_expired(now));
+        assert!(!issue(next_year, false).has_expired(now));
+        assert!(!issue(now.plus_ms(5000), true).has_expired(now));
+    }
 }

@@ -128,13 +128,14 @@ impl World {
         }
         pass.spread_changes();
         // A member that turns out to be due makes its family stale, which takes another round.
-        loop {
+        for _ in 0..=4 * pass.world.slots.len() + 4 {
             pass.refresh_staleness();
             pass.refresh_readiness();
             if pass.doubted.is_empty() {
                 return Ok(pass.trace);
             }
         }
+        Err(damaged(format_args!("what is stale after revision {} cannot be told", event.revision)))
     }
 }
 

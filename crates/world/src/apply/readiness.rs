@@ -71,9 +71,16 @@ impl Pass<'_> {
             || judged
             || expected
             || world.has_runs() && (wanted && is_owed || world.is_unresolved(id, cycle));
+        // Leaving a member out can make it fresh if its family leads back to it, and so bring it in
+        // again. There only a failure of its own counts, which does not come and go.
+        let feeds_itself =
+            cycle.zip(slot.member_of).is_some_and(|(cycle, whole)| cycle.members.contains(&whole));
+        let has_failed =
+            if feeds_itself { matches!(slot.redo, RedoState::Held { .. }) } else { given_up };
         let stuck = world.has_runs()
             && blocking
-            && (given_up && slot.dispute.is_none() || world.waits_for_a_failure(id, cycle));
+            && (has_failed && slot.dispute.is_none()
+                || !feeds_itself && world.waits_for_a_failure(id, cycle));
 
         let is_suspect = slot.runs.lapses >= SUSPECT_LAPSES && slot.is_outstanding();
         let overtaken = !ready && slot.is_outstanding() && slot.claim.is_none();

@@ -88,7 +88,7 @@ impl<S: Store> Rules<'_, S> {
         let id = world.id(input.node.as_str());
         let is_listed = key.and(draft.based_on.get(family)).is_some_and(|&at| {
             input.outdated.is_none()
-                && !draft.declaration.partial
+                && !world.id(family).is_some_and(|family| self.is_taken_partly(draft, family))
                 && id.is_none_or(|id| world[id].changed_at() <= at)
         });
         let is_overwritten = draft.run.as_ref().zip(id).is_some_and(|(run, id)| {
@@ -98,6 +98,12 @@ impl<S: Store> Rules<'_, S> {
         });
         (is_listed || is_overwritten)
             && !world.parent_names(&draft.node, draft.declared).contains(&input.node)
+    }
+
+    /// What a run writes beside a `partial` node does without the same members.
+    fn is_taken_partly(&self, draft: &Draft<'_>, family: SlotId) -> bool {
+        let mut takers = draft.slot.map(|(own, _)| own).into_iter().chain(self.author(draft).owner);
+        takers.any(|node| self.world.takes_partly(node, family))
     }
 
     /// The fact that a listing of its family showed on a member.
@@ -125,8 +131,7 @@ impl<S: Store> Rules<'_, S> {
         if id.is_none() {
             world.map.resolve(node)?;
         }
-        let mut takers = draft.slot.map(|(own, _)| own).into_iter().chain(self.author(draft).owner);
-        let partial = id.is_some_and(|id| takers.any(|node| world.takes_partly(node, id)));
+        let partial = id.is_some_and(|id| self.is_taken_partly(draft, id));
         let (standing, now) = id.map_or((Revision::UNSET, Digest::UNSET), |id| {
             (world[id].revision(), world[id].digest_as(partial))
         });

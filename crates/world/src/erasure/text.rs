@@ -57,14 +57,29 @@ fn escaped(text: &str) -> String {
     quoted[1..quoted.len() - 1].to_owned()
 }
 
+/// How programs quote a text: as JSON, as JSON in ASCII, and between single quotes as Python does.
+fn quotations(text: &str) -> [String; 4] {
+    let json = escaped(text);
+    let in_ascii = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let ascii = json.encode_utf16().map(in_ascii).collect();
+    let python = text.split('"').map(escaped).join("\"");
+    [json, ascii, python.replace('\'', "\\'"), python]
+}
+
 impl Text {
-    /// Also finds the text with its accents composed otherwise, and as a reason quotes it in JSON.
+    /// Also finds the text with its accents composed otherwise, and quoted once or twice, as in a
+    /// traceback that shows a request.
     pub fn new(text: &str, mut marks: Marks) -> Self {
-        let spellings =
-            [text.to_owned(), text.nfc().collect(), text.nfd().collect(), escaped(text)];
+        let quoted = quotations(text);
+        let twice = quoted.iter().flat_map(|once| quotations(once));
+        let forms = [text.to_owned(), text.nfc().collect(), text.nfd().collect()];
+        let spellings = forms.into_iter().chain(quoted.clone()).chain(twice);
         let spelling =
             |text: String| Spelling { escaped: escaped(&text), text, mark: marks.take() };
-        let spellings = spellings.into_iter().unique().map(spelling).collect();
+        let spellings = spellings.unique().map(spelling).collect();
         Self { spellings, in_number: marks.take() }
     }
 

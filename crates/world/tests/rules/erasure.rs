@@ -350,3 +350,19 @@ fn erasure_changes_nothing_else_on_random_histories() {
         }
     }
 }
+
+#[test]
+fn a_text_is_found_as_programs_quote_it() {
+    let mut table = Table::of("copy[k]");
+    let quoted = [
+        r#"QZ\"'pä\\ss-WV"#,
+        r#"QZ\"'p\u00e4\\ss-WV"#,
+        r#"QZ"\'pä\\ss-WV"#,
+        r#"QZ\\"\'p\\u00e4\\\\ss-WV"#,
+    ];
+    for (key, copy) in quoted.into_iter().enumerate() {
+        table.write("a", &format!("copy[{key}]"), format!("ValueError: {copy}"));
+    }
+    assert_eq!(table.erase(text(r#"QZ"'pä\ss-WV"#)).changed, quoted.len());
+    assert!(!shown(&table.log).contains("ss-WV"));
+}

@@ -212,3 +212,26 @@ fn what_a_partial_fan_in_writes_beside_it_does_without_the_same_members() {
     fail(&mut table, "sum[a]");
     assert!(table.stale().is_empty());
 }
+
+#[test]
+fn a_member_that_would_be_fresh_only_by_being_left_out_is_waited_for() {
+    let mut map = graph("file>maker made[k]>overview echo[k]");
+    map["nodes"]["overview"]["partial"] = true.into();
+    let mut table = Table::new(map);
+    table.produces("p", &["maker", "overview"]);
+    table.write("user", "file", 0);
+    table.write("user", "made[b]", 0);
+    table.write("a", "echo[a]", 0);
+    let mut run = table.run("p", "maker");
+    run.list(&mut table, "echo");
+    run.write(&mut table, "made[a]", 0);
+    table.write("a", "echo[a]", 1);
+    run.reads.clear();
+    run.fail(&mut table, "no model").unwrap();
+
+    let mut run = table.run("p", "overview");
+    assert_eq!(names(&run.redo.missing), ["made[a]"]);
+    run.read(&mut table, "echo[a]");
+    run.write(&mut table, "echo[a]", 0);
+    assert_eq!(table.stale(), ["echo[a]", "made[a]"]);
+}
