@@ -59,7 +59,7 @@ async fn a_write_gives_a_receipt_a_notice_and_a_readable_commit_in_its_own_world
         assert!(config.deny_delete && config.deny_purge);
         let last = log.get_raw_message(log.cached_info().state.last_sequence).await.unwrap();
         let commit: Value = serde_json::from_slice(&last.payload).unwrap();
-        assert_eq!([&commit["format"], &commit["events"][0]["revision"]], [1, 22]);
+        assert_eq!([&commit["format"], &commit["events"][0]["revision"]], [2, 22]);
         let reading = server.get(&format!("/v1/worlds/{world}/facts/plan")).await;
         assert_eq!(reading["fact"]["value"], json!([world, 20]));
     };
