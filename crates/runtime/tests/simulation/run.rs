@@ -226,6 +226,8 @@ impl Simulation {
         if self.dice.met().contains_key(&Fault::ForgottenLease) {
             // Nothing else tells an idle server that the world is no longer its own.
             self.living().iter().for_each(|server| server.health.lock().trusted_until = self.began);
+            // Until its next renewal a server holds every request back.
+            sleep(server::RENEW_EVERY).await;
         }
         // A sequencer learns of a commit that was stored late when it next appends.
         let agent = "latecomer".parse().unwrap();

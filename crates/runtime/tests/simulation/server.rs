@@ -25,7 +25,7 @@ use crate::{
 };
 
 pub const TRUSTED_FOR: Duration = Duration::from_secs(5);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
+pub const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// How often a server looks whether the world has lost its owner.
 const LOOK_EVERY: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);

@@ -26,6 +26,8 @@ pub struct Standing<'a> {
     supports: Vec<Support>,
     /// It is a list that has been edited. The log then gives its inputs only as a sum.
     is_edited: bool,
+    /// It is a list that has won a verdict, and may have supports from before that.
+    has_won: bool,
 }
 
 type Facts<'a> = BTreeMap<NodeName, Standing<'a>>;
@@ -206,11 +208,8 @@ impl<'a> Model<'a> {
             if let Some(assertion) = &verdict.asserts {
                 self.close(revision, &winner.node, assertion.replaces);
                 self.assert(&winner.node, winner.revision, None);
-                let is_list = self.plan.node(&winner.node).is_list();
-                for &agreed in verdict.applied.iter().filter(|_| is_list) {
-                    if let Some(episode) = self.episode(&winner.node, agreed) {
-                        self.rest(&winner.node, &episode.inputs, false);
-                    }
+                if self.plan.node(&winner.node).is_list() {
+                    self.revive(&winner.node, revision);
                 }
             }
             verdict.inputs.iter().for_each(|inputs| self.rest(&winner.node, inputs, false));
@@ -253,6 +252,7 @@ impl<'a> Model<'a> {
             return self.forks.push(format!("nobody wrote fact {revision} of {node}"));
         };
         let value = episode.asserted(edited.as_ref().map(|list| &list.value));
+        let has_won = edited.as_ref().is_some_and(|list| list.has_won);
         let is_trimmed = episode.follows && edited.is_some();
         let mut supports = edited.map(|list| list.supports).unwrap_or_default();
         supports.extend((!is_trimmed).then(|| self.support(written, episode)));
@@ -266,6 +266,7 @@ impl<'a> Model<'a> {
                 value,
                 supports,
                 is_edited: episode.removed.is_some(),
+                has_won,
             },
         );
     }

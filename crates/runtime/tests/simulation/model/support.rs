@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mwa_protocol::{
     Digest, NodeName, Revision,
-    event::{Episode, Input, RunRef, Written},
+    event::{Action, Episode, Input, Outcome, RunRef, Written},
 };
 
 use super::{Facts, Model, Standing, items};
@@ -76,7 +76,25 @@ impl<'a> Model<'a> {
     pub(super) fn rest(&mut self, node: &NodeName, inputs: &[Input], may_be_a_sum: bool) {
         let Some(fact) = self.facts.get(node) else { return };
         let support = Self::support_on(node, false, inputs, fact.items.clone());
-        self.give(node, Support { is_a_sum: may_be_a_sum && fact.is_edited, ..support });
+        self.give(
+            node,
+            Support { is_a_sum: may_be_a_sum && fact.is_edited && !fact.has_won, ..support },
+        );
+    }
+
+    /// The log does not say which of its earlier supports a winning list gets back.
+    pub(super) fn revive(&mut self, node: &NodeName, now: Revision) {
+        let earlier = self.episodes().take_while(|(revision, ..)| *revision < now);
+        let given = earlier.filter(|(_, _, it)| {
+            it.node == *node
+                && it.action == Action::Write
+                && !matches!(it.outcome, Outcome::Rejected { .. })
+        });
+        let supports: Vec<_> = given.map(|(_, written, it)| self.support(written, it)).collect();
+        if let Some(list) = self.facts.get_mut(node) {
+            list.supports.extend(supports);
+            list.has_won = true;
+        }
     }
 
     /// A list keeps the supports that it had. Any other fact now rests on this one.
@@ -211,6 +229,15 @@ impl<'a> Model<'a> {
             let is_cut = |input| {
                 old.contains(&input) && !new.contains(&input) && position(&input) < map.size
             };
+            // In a list an author has one support, so what it read for one item counts for all.
+            let is_read = |parent: &NodeName| {
+                !old.contains(parent) && fact.supports.iter().any(|it| it.lists(parent))
+            };
+            if fact.is_edited && new.iter().any(is_read) {
+                let unmoved =
+                    fact.supports.iter().map(|it| Support { is_a_persons: true, ..it.clone() });
+                fact.supports.extend(unmoved.collect::<Vec<_>>());
+            }
             for support in &mut fact.supports {
                 support.inputs.retain(|(input, _)| !is_cut(input.clone()));
                 for parent in new.iter().filter(|parent| !old.contains(parent)) {

@@ -73,8 +73,9 @@ impl Evidence<'_> {
                 commit.map_or(exchange.sent_at, |message| message.stored_at.max(exchange.sent_at));
             ensure!(
                 exchange.answered_at < due + PROMPTLY,
-                "{:?} was not woken by revision {awaited}",
-                exchange.operation
+                "{:?} was woken {:?} after revision {awaited}",
+                exchange.operation,
+                exchange.answered_at - due
             );
         }
         Ok(())
