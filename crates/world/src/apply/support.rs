@@ -108,7 +108,7 @@ impl Pass<'_> {
                 let mut backed = old.items.take().unwrap_or_default();
                 backed.extend(items);
                 items = backed;
-                if !is_answer || episode.saw.is_none() {
+                if !is_answer || episode.saw.unwrap_or_default() == Revision::UNSET {
                     support.inputs = union(support.inputs.iter().chain(&old.inputs));
                 }
             }

@@ -115,10 +115,9 @@ impl<S: Store> Rules<'_, S> {
     }
 
     fn follows(&self, draft: Draft<'_>, course: Course, keeps: Keeps) -> Body {
-        let (agent, falls) = (draft.agent.clone(), draft.action == Action::Retraction);
-        // The challengers of a fact that falls go on without it.
-        let goes_on =
-            draft.slot.and_then(|(_, slot)| slot.dispute).filter(|_| falls && keeps == Keeps::All);
+        let agent = draft.agent.clone();
+        // The challengers of a fact that falls, or of a list that is trimmed, go on.
+        let goes_on = draft.slot.and_then(|(_, slot)| slot.dispute).filter(|_| keeps == Keeps::All);
         let episode = Episode { follows: true, keeps, ..self.episode(draft, course) };
         let mut written = self.written(agent, vec![episode], Vec::new());
         written.effects.voided.retain(|&conflict| Some(conflict) != goes_on);

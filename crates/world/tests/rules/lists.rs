@@ -99,3 +99,16 @@ fn an_edit_that_waits_for_a_person_leaves_the_list_whole() {
     assert_eq!(table.update("a", "issues", json!(["y"])).status, Status::EscalatedToHuman);
     assert_eq!(table.value("issues"), json!(["x", "y"]));
 }
+
+#[test]
+fn an_item_that_waits_for_a_person_outlasts_the_going_of_others() {
+    let mut table = issues();
+    table.produces("p", &["review"]);
+    table.write("user", "file[a]", 0);
+    table.produce("p", "review[a]", json!({"issues": ["old"]}), "done");
+    table.write("user", "issues", json!([]));
+    let waiting = table.write("q", "issues", json!(["new"]));
+    table.retract("user", "file[a]", "deleted");
+    assert_eq!(table.value("issues"), json!([]));
+    assert_eq!(table.receipt(waiting.revision).status, Status::EscalatedToHuman);
+}
