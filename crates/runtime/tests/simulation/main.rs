@@ -35,8 +35,9 @@ use crate::{
 const USUAL_SEEDS: Range<u64> = 0..64;
 /// Each of these showed a fault of the rules. A change to what draws on the dice makes them others.
 const PAST_FAILURES: [u64; 5] = [915, 2109, 3483, 3582, 6092];
-/// Each thing that the simulation is for must happen at least once in this many seeds.
-const SEEDS_FOR_EACH_KIND: u64 = 150;
+/// Each thing that the simulation is for must happen at least once in this many seeds. That is
+/// 150 of each kind of world, since some things happen in only one.
+const SEEDS_FOR_EACH_KIND: u64 = 300;
 /// These come in fewer than one seed in ten, so only a long set must have them.
 const RARE: [&str; 6] = [
     "AdviceTaken",
