@@ -145,9 +145,10 @@ impl<'a> Services<'a> {
         let live = Probe::Http(format!("{}/live", wiring.url()));
         self.processes.push(Service::start(SERVER, wiring.command()?, live, folder).await?);
         self.ports = Some(ports);
+        // Before clients are let in, who may fill the disk.
+        disk::keep_reserve(folder);
         let (admin, connection) = wiring.announce()?;
         rotation::mark_in_use(folder, &self.secrets)?;
-        disk::keep_reserve(folder);
         Ok(Stack { folder: folder.to_owned(), admin, connection })
     }
 
