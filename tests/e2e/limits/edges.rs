@@ -117,8 +117,11 @@ async fn an_event_may_fill_a_commit_and_a_request_its_limit() {
         if let Some(words) = ways.refusal(way, &filling(260_000), &limit).await {
             let size = words.split(&limit).next().unwrap().rsplit(' ').next().unwrap();
             let room = 260_000 + EVENT_BYTES - size.parse::<usize>().unwrap();
-            ways.refusal(way, &filling(room + 1), &limit).await;
-            assert_eq!(ways.run(way, &filling(room)).await.unwrap().unwrap()["status"], "applied");
+            // The CLI adds a random `id`, and the request's digest is logged without leading zeros.
+            let slack = if way == Way::Cli { 8 } else { 0 };
+            ways.refusal(way, &filling(room + 1 + slack), &limit).await;
+            let answer = ways.run(way, &filling(room - slack)).await.unwrap().unwrap();
+            assert_eq!(answer["status"], "applied");
         }
     }
     let padded = |bytes: usize| {
