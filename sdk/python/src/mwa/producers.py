@@ -104,7 +104,10 @@ class _Worker:
                 # Its claim ran out, as while the machine slept, but its answer can still land.
                 await asyncio.wait([earlier])
         finally:
-            await asyncio.wrap_future(lease.end())
+            try:
+                await asyncio.wrap_future(lease.end())
+            finally:  # The agent's end may cancel this in mid-release, and has to wait for it.
+                await asyncio.wrap_future(lease.end())
         if not lease.spent:
             self.wanted.set()
 
