@@ -17,4 +17,4 @@ mod state;
 mod store;
 
 pub use engine::{Copier, Effects, Engine, INDEX_VERSION, Sealed};
-pub use store::{MemoryStore, Row, Store};
+pub use store::{MemoryStore, Row, Store, layered};

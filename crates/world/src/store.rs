@@ -41,6 +41,14 @@ pub(crate) fn scan(
     if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() }
 }
 
+/// One [`Store::scan`] from those of two layers. Where both have a key, `over` counts.
+pub fn layered(under: Vec<Row>, over: Vec<Row>, reverse: bool, limit: usize) -> Vec<Row> {
+    let mut rows = BTreeMap::from_iter(under);
+    rows.extend(over);
+    let rows = rows.into_iter();
+    if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() }
+}
+
 impl Store for MemoryStore {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Problem> {
         Ok(self.0.get(key).cloned())

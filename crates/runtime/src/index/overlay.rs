@@ -2,10 +2,10 @@
 //!
 //! That is the last second of a log that the server was sequencing, or at worst all of it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use mwa_protocol::Problem;
-use mwa_world::{MemoryStore, Row, Store};
+use mwa_world::{MemoryStore, Row, Store, layered};
 use parking_lot::Mutex;
 
 use super::{Head, Shelf};
@@ -66,13 +66,11 @@ impl Store for Overlay {
         limit: usize,
     ) -> Result<Vec<Row>, Problem> {
         let Layers { stored, added } = &*self.0.lock();
-        let mut rows = BTreeMap::new();
-        if let Some(stored) = stored {
-            rows.extend(stored.scan(from, to, reverse, limit)?);
-        }
-        rows.extend(added.scan(from, to, reverse, limit)?);
-        let rows = rows.into_iter();
-        Ok(if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() })
+        let stored = match stored {
+            Some(stored) => stored.scan(from, to, reverse, limit)?,
+            None => Vec::new(),
+        };
+        Ok(layered(stored, added.scan(from, to, reverse, limit)?, reverse, limit))
     }
 
     fn put(&mut self, rows: Vec<Row>) -> Result<(), Problem> {

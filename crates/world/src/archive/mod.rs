@@ -137,9 +137,8 @@ impl<S: Store> Archive<S> {
         reverse: bool,
         limit: usize,
     ) -> Result<Vec<Row>, Problem> {
-        let mut rows = BTreeMap::from_iter(self.store.scan(from, to, reverse, limit)?);
-        rows.extend(crate::store::scan(&self.staged, from, to, reverse, limit));
-        let rows = rows.into_iter();
-        Ok(if reverse { rows.rev().take(limit).collect() } else { rows.take(limit).collect() })
+        let stored = self.store.scan(from, to, reverse, limit)?;
+        let staged = crate::store::scan(&self.staged, from, to, reverse, limit);
+        Ok(crate::layered(stored, staged, reverse, limit))
     }
 }
