@@ -21,13 +21,8 @@ impl Pass<'_> {
         }
         for id in self.world.ids() {
             let mut has_read = false;
-            for position in self.world.positions_mut(id) {
-                let supports = position.supports.iter_mut().flat_map(|support| &mut support.inputs);
-                for basis in
-                    supports.chain(&mut position.inputs).filter(|it| erased.contains(&it.slot))
-                {
-                    (basis.digest, has_read) = (Digest::ERASED, true);
-                }
+            for basis in self.world.all_inputs_mut(id).filter(|it| erased.contains(&it.slot)) {
+                (basis.digest, has_read) = (Digest::ERASED, true);
             }
             if has_read {
                 self.doubted.insert(id);

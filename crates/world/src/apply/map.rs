@@ -124,11 +124,8 @@ impl Pass<'_> {
             world[node].parents.iter().filter(move |&&it| world.takes_partly(node, it))
         });
         let partial: BTreeSet<_> = partial.copied().collect();
-        for position in self.world.positions_mut(id) {
-            let supports = position.supports.iter_mut().flat_map(|support| &mut support.inputs);
-            for basis in supports.chain(&mut position.inputs) {
-                basis.partial = partial.contains(&basis.slot);
-            }
+        for basis in self.world.all_inputs_mut(id) {
+            basis.partial = partial.contains(&basis.slot);
         }
         if self.world[id].parents == old_parents {
             return;
@@ -164,9 +161,9 @@ impl Pass<'_> {
         let mut supports = fact.supports.iter().filter(|_| self.world.has_runs());
         let carrier = supports.find(|support| support.inputs == fact.inputs);
         let inputs = follow(&fact.inputs, carrier.map_or(&fact.agent, |it| &it.author.agent));
-        let supports = self.world.positions(id).flat_map(|position| &position.supports);
+        let supports = self.world.supports(id);
         let followed: Vec<_> = supports.map(|it| follow(&it.inputs, &it.author.agent)).collect();
-        let supports = self.world.positions_mut(id).flat_map(|position| &mut position.supports);
+        let supports = self.world.supports_mut(id);
         supports.zip(followed).for_each(|(support, inputs)| support.inputs = inputs);
         self.world.rest_on(id, inputs);
         self.supports_changed(id);

@@ -118,7 +118,7 @@ impl Pass<'_> {
             let world = &*self.world;
             let is_child = world[other].parents.iter().any(|&parent| world.covers(parent, id));
             let is_own = |support: &Support| support.author.owner == Some(id);
-            let own = world.positions(other).flat_map(|it| &it.supports).filter(|it| is_own(it));
+            let own = world.supports(other).filter(|it| is_own(it));
             let bound = own.map(|support| {
                 let is_parent =
                     |input| [id, other].iter().any(|&it| world[it].parents.contains(input));
@@ -130,7 +130,7 @@ impl Pass<'_> {
                 read.chain(is_child.then_some(answer)).collect()
             });
             let bound: Vec<Vec<_>> = bound.collect();
-            let supports = self.world.positions_mut(other).flat_map(|it| &mut it.supports);
+            let supports = self.world.supports_mut(other);
             supports.filter(|it| is_own(it)).zip(bound).for_each(|(it, inputs)| it.inputs = inputs);
             self.supports_changed(other);
         }

@@ -4,22 +4,21 @@ use std::collections::BTreeSet;
 
 use mwa_map::Strategy;
 use mwa_protocol::{
-    AgentName, Digest, Item, NodeName, Problem, Revision, Value,
+    AgentName, Digest, NodeName, Problem, Revision, Value,
     event::{Episode, Input, Outcome, Role},
     limits::LISTED,
 };
 
 use super::Pass;
-use crate::state::{Author, Basis, Position, SlotId, Support, backed_items, union};
+use crate::state::{Author, Basis, Position, SlotId, Support, backed_items, item_digests, union};
 
 impl Pass<'_> {
     /// The support that an episode gives, still without its inputs.
     pub(super) fn support_of(&self, agent: &AgentName, episode: &Episode) -> Support {
         let is_answer = episode.run.as_ref().is_some_and(|run| run.role == Role::Answer);
         let run = episode.run.as_ref().filter(|run| run.role == Role::Beside);
-        let owner = run.and_then(|run| self.world.id(run.node.as_str()));
         Support {
-            author: Author { agent: agent.clone(), owner },
+            author: self.world.author(agent, run),
             run: run.map_or(Revision::UNSET, |run| run.token),
             is_answer,
             confidence: episode.confidence,
@@ -83,8 +82,7 @@ impl Pass<'_> {
 
     /// In a `merge` list each author backs its own items, and the list rests on all their inputs.
     fn edit_supports(&mut self, id: SlotId, mut support: Support, episode: &Episode) {
-        let digests = |list: &Value| list.items().iter().map(Item::digest).collect::<BTreeSet<_>>();
-        let removed = episode.removed.as_ref().map(digests).unwrap_or_default();
+        let removed = episode.removed.as_ref().map(item_digests).unwrap_or_default();
         let Some(mut fact) = self.world[id].fact.take() else { return };
         let list = &mut fact.position;
         let is_new = matches!(episode.outcome, Outcome::Applied { .. });
@@ -97,7 +95,7 @@ impl Pass<'_> {
             backed.for_each(|items| items.retain(|item| !removed.contains(item)));
         }
         if !episode.follows {
-            let mut items = digests(&episode.value);
+            let mut items = item_digests(&episode.value);
             let is_answer = support.is_answer;
             let own = list.place_of(&support);
             if self.has_seen_all(episode, list, &items) && !self.world.any_changed(&support.inputs)

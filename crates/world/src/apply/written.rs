@@ -68,7 +68,7 @@ impl Pass<'_> {
 
     fn applied(&mut self, id: SlotId, written: &Written, episode: &Episode) {
         let agent = &written.agent;
-        let author = self.support_of(agent, episode).author;
+        let author = self.world.author(agent, episode.run.as_ref());
         let rule = episode.resolution.as_ref().map(|resolution| resolution.rule_applied);
         let is_edit = episode.removed.is_some();
         let edits = self.world[id].fact.as_ref().map_or(0, |old| old.edits + 1);
@@ -153,7 +153,7 @@ impl Pass<'_> {
         if self.world[id].fact.is_none() || episode.action != Action::Write {
             return;
         }
-        let author = self.support_of(agent, episode).author;
+        let author = self.world.author(agent, episode.run.as_ref());
         self.move_support(id, &author, self.world[id].digest());
         self.lift_bars(id, agent);
         self.trace.windows.insert(id);

@@ -219,9 +219,7 @@ impl<S: Store> Rules<'_, S> {
         else {
             return;
         };
-        let supports =
-            beside.keys().flat_map(|&other| world.positions(other)).flat_map(|it| &it.supports);
-        let own = supports.filter(|it| it.author.owner == Some(id) && it.run == token);
+        let own = world.supports_beside(id).filter(|it| it.run == token);
         let below = world.map.downstream(draft.declared);
         let is_below = |basis: &Basis| below.iter().any(|it| it.0 == world.rank(basis.slot).0);
         let mut inputs: BTreeMap<_, _> =

@@ -79,9 +79,7 @@ impl<'a, S: Store> Rules<'a, S> {
     }
 
     pub(super) fn author(&self, draft: &Draft<'_>) -> Author {
-        let run = draft.run.as_ref().filter(|run| run.role == Role::Beside);
-        let owner = run.and_then(|run| self.world.id(run.node.as_str()));
-        Author { agent: draft.agent.clone(), owner }
+        self.world.author(draft.agent, draft.run.as_ref())
     }
 
     /// Why a run may not go on. It outlives its claim for as long as nobody else has got further.

@@ -21,11 +21,10 @@ use crate::{
 impl<S: Store> Rules<'_, S> {
     pub fn step(&self, id: SlotId) -> Option<Body> {
         let (world, slot) = (self.world, &self.world[id]);
-        let author = slot.position().map(|fact| &fact.agent).or_else(|| {
-            let beside = slot.runs.beside.keys().flat_map(|&other| world.positions(other));
-            let mut supports = beside.flat_map(|position| &position.supports);
-            supports.find(|it| it.author.owner == Some(id)).map(|it| &it.author.agent)
-        });
+        let author = slot
+            .position()
+            .map(|fact| &fact.agent)
+            .or_else(|| world.supports_beside(id).next().map(|it| &it.author.agent));
         let author =
             author.cloned().or_else(|| world.producers(id).pop_first()).unwrap_or(AgentName::USER);
         let declared = DeclarationId(slot.declaration?);

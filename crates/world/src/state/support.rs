@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mwa_protocol::{AgentName, Confidence, Digest, Item, Revision, Value};
+use mwa_protocol::{
+    AgentName, Confidence, Digest, Item, Revision, Value,
+    event::{Role, RunRef},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, SlotId, World};
@@ -137,9 +140,13 @@ impl Position {
     /// Has each support that backs the list as a whole name its items.
     pub fn itemise(&mut self) {
         for support in self.supports.iter_mut().filter(|support| support.items.is_none()) {
-            support.items = Some(self.value.items().iter().map(Item::digest).collect());
+            support.items = Some(item_digests(&self.value));
         }
     }
+}
+
+pub(crate) fn item_digests(list: &Value) -> BTreeSet<Digest> {
+    list.items().iter().map(Item::digest).collect()
 }
 
 /// The items that any of these supports backs.
@@ -162,6 +169,12 @@ pub(crate) fn union<'a>(inputs: impl IntoIterator<Item = &'a Basis>) -> Vec<Basi
 }
 
 impl World {
+    /// Whose support a write gives. One beside a run's node belongs to that node.
+    pub fn author(&self, agent: &AgentName, run: Option<&RunRef>) -> Author {
+        let run = run.filter(|run| run.role == Role::Beside);
+        Author { agent: agent.clone(), owner: run.and_then(|run| self.id(run.node.as_str())) }
+    }
+
     pub fn has_changed(&self, basis: &Basis) -> bool {
         self[basis.slot].digest_as(basis.partial) != basis.digest
     }
@@ -212,5 +225,27 @@ impl World {
         let standing = slot.fact.iter_mut().map(|fact| &mut fact.position);
         let beaten = slot.beaten.iter_mut().map(|old| &mut old.position);
         standing.chain(challengers.map(|challenger| &mut challenger.position)).chain(beaten)
+    }
+
+    /// Those of all of a node's [positions](Self::positions).
+    pub fn supports(&self, id: SlotId) -> impl Iterator<Item = &Support> {
+        self.positions(id).flat_map(|position| &position.supports)
+    }
+
+    pub fn supports_mut(&mut self, id: SlotId) -> impl Iterator<Item = &mut Support> {
+        self.positions_mut(id).flat_map(|position| &mut position.supports)
+    }
+
+    /// The supports that a node's runs have given to other nodes.
+    pub fn supports_beside(&self, id: SlotId) -> impl Iterator<Item = &Support> {
+        let supports = self[id].runs.beside.keys().flat_map(|&other| self.supports(other));
+        supports.filter(move |support| support.author.owner == Some(id))
+    }
+
+    /// Every input of a node's positions and of their supports.
+    pub fn all_inputs_mut(&mut self, id: SlotId) -> impl Iterator<Item = &mut Basis> {
+        self.positions_mut(id).flat_map(|Position { supports, inputs, .. }| {
+            supports.iter_mut().flat_map(|support| &mut support.inputs).chain(inputs)
+        })
     }
 }
