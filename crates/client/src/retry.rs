@@ -3,6 +3,7 @@
 use std::{error::Error, io, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use mwa_protocol::parse_retry_after;
 use parking_lot::Mutex;
 use reqwest::{Response, StatusCode, header::RETRY_AFTER};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -38,7 +39,7 @@ impl Transient {
     /// Like `error_for_status`, whose error would lose the `Retry-After` header.
     pub fn check(response: Response) -> Result<Response, HandlerError> {
         let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let retry_after = header.and_then(seconds_or_date);
+        let retry_after = header.and_then(parse_retry_after);
         response.error_for_status().map_err(|error| match Self::of(&error) {
             Some(transient) => Self { retry_after, ..transient }.into(),
             None => error.into(),
@@ -79,16 +80,6 @@ fn is_lost_connection(error: &io::Error) -> bool {
             | NetworkUnreachable
             | NetworkDown
     )
-}
-
-fn seconds_or_date(text: &str) -> Option<Duration> {
-    match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => {
-            let date = chrono::DateTime::parse_from_rfc2822(text).ok()?;
-            (date.to_utc() - chrono::Utc::now()).to_std().ok()
-        }
-    }
 }
 
 /// Spaces the attempts of all runs of one producer. The gap doubles when the service throttles,

@@ -2,8 +2,8 @@
 
 use std::{error::Error, time::Duration};
 
-use chrono::{DateTime, Utc};
 use genai::webc;
+use mwa_protocol::parse_retry_after;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 
@@ -111,9 +111,5 @@ impl Fault {
 
 /// The header gives seconds or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(reqwest::header::RETRY_AFTER)?.to_str().ok()?;
-    match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => (DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).to_std().ok(),
-    }
+    parse_retry_after(headers.get(reqwest::header::RETRY_AFTER)?.to_str().ok()?)
 }

@@ -40,7 +40,7 @@ pub use problem::{Code, Problem};
 pub use query::*;
 pub use revision::Revision;
 pub use status::*;
-pub use time::Time;
+pub use time::{Time, parse_retry_after};
 pub use transfer::*;
 pub use value::{Digest, Item, Value};
 pub use view::*;

@@ -54,6 +54,14 @@ impl Time {
     }
 }
 
+/// The pause that a `Retry-After` header asks for, in seconds or as a date.
+pub fn parse_retry_after(text: &str) -> Option<Duration> {
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => (DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).to_std().ok(),
+    }
+}
+
 impl From<DateTime<Utc>> for Time {
     fn from(time: DateTime<Utc>) -> Self {
         Self(time.timestamp_micros())
