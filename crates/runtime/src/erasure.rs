@@ -105,12 +105,15 @@ pub async fn answer(
     let erasing = shared.stopping.run_until_cancelled(Box::pin(erase(shared, world, term, secret)));
     let erased = holding_calls(inbox, erasing).await.unwrap_or_else(|| Err(stopping()));
     let erased = erased.map_err(|problem| match problem.code {
-Code::Unavailable => {
-let detail = format!("the secret may still be there, so erase again; that needs room for a second copy of the world's log ({problem})");
-Problem::new(problem.code, detail)
-}
-_ => problem,
-});
+        Code::Unavailable => {
+            let detail = format!(
+                "the secret may still be there, so erase again; that needs room for a second \
+                 copy of the world's log ({problem})"
+            );
+            Problem::new(problem.code, detail)
+        }
+        _ => problem,
+    });
     let is_applied = erased.as_ref().is_ok_and(|erasure| erasure.applied);
     if is_applied {
         tracing::info!(%world, "erased a secret");
