@@ -309,10 +309,7 @@ fn blind(json: Json) -> Json {
 
 #[test]
 fn erasure_changes_nothing_else_on_random_histories() {
-    // `MWA_SEEDS=100..2000` searches further.
-    let range = std::env::var("MWA_SEEDS").unwrap_or_else(|_| "0..4".to_owned());
-    let (first, end) = range.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds(0..4) {
         println!("seed {seed}");
         let mut table = random_history(seed, SECRET);
         let old = events(&table.log);
