@@ -111,17 +111,20 @@ async fn an_event_may_fill_a_commit_and_a_request_its_limit() {
     for (number, way) in WAYS.into_iter().enumerate() {
         let filling = |bytes: usize| {
             let sizes = [260_000, 260_000, 260_000, bytes].into_iter().enumerate();
-            transaction(sizes.map(|(step, size)| (format!("{number}-{step}"), text(size))))
+            let steps =
+                transaction(sizes.map(|(step, size)| (format!("{number}-{step}"), text(size))));
+            match way {
+                // It would make up an `id`, and the request's digest would then vary in length.
+                Way::Cli => steps.replacen('{', r#"{"id":"fill","#, 1),
+                _ => steps,
+            }
         };
         let limit = format!(" bytes, and the limit is {EVENT_BYTES}");
         if let Some(words) = ways.refusal(way, &filling(260_000), &limit).await {
             let size = words.split(&limit).next().unwrap().rsplit(' ').next().unwrap();
             let room = 260_000 + EVENT_BYTES - size.parse::<usize>().unwrap();
-            // The CLI adds a random `id`, and the request's digest is logged without leading zeros.
-            let slack = if way == Way::Cli { 8 } else { 0 };
-            ways.refusal(way, &filling(room + 1 + slack), &limit).await;
-            let answer = ways.run(way, &filling(room - slack)).await.unwrap().unwrap();
-            assert_eq!(answer["status"], "applied");
+            ways.refusal(way, &filling(room + 1), &limit).await;
+            assert_eq!(ways.run(way, &filling(room)).await.unwrap().unwrap()["status"], "applied");
         }
     }
     let padded = |bytes: usize| {
