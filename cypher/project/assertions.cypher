@@ -1,23 +1,27 @@
-// New episodes with the facts that they assert. A row has those of one node, oldest first.
-UNWIND $rows AS row
-MATCH (n:Node {world: $world, name: row.node})
-USING INDEX SEEK n:Node(world, name)
-UNWIND row.writes AS write
-WITH n, write.episode AS e, write.fact AS f, write.replaces_last AS replaces_last
-MATCH (a:Agent {world: $world, name: e.agent})
+// New episodes with the facts that they assert. A row is a node's name and its writes, oldest first.
+// A write is the number of its agent, whether it replaces the write before it, its episode and its
+// fact. They are lists, which cost both sides far less than maps; batch.rs gives their order.
+UNWIND $agents AS name
+MATCH (a:Agent {world: $world, name: name})
 USING INDEX SEEK a:Agent(world, name)
+WITH collect(a) AS agents, collect(name) AS names
+UNWIND $rows AS row
+WITH agents, names, row[0] AS node, row[1] AS writes
+MATCH (n:Node {world: $world, name: node})
+USING INDEX SEEK n:Node(world, name)
+UNWIND writes AS write
+WITH n, node, agents[write[0]] AS a, names[write[0]] AS agent, write[1] AS replaces_last,
+  write[2] AS e, write[3] AS f
 CREATE (episode:Episode {
-  world: $world, node: e.node, revision: e.revision, name: e.name, agent: e.agent, time: e.time,
-  action: e.action, status: e.status, confidence: e.confidence, value: e.value, removed: e.removed,
-  reason: e.reason, inputs: e.inputs, conflict: e.conflict, rule_applied: e.rule_applied,
-  verdict: e.verdict
+  world: $world, node: node, agent: agent, revision: e[0], confidence: e[1], reason: e[2],
+  value: e[3], name: e[4], time: e[5], action: e[6], status: e[7], removed: e[8], inputs: e[9],
+  conflict: e[10], rule_applied: e[11], verdict: e[12]
 }), (fact:Fact {
-  world: $world, node: e.node, revision: e.revision, name: f.name, agent: e.agent,
-  confidence: e.confidence, value: coalesce(f.value, e.value), reason: e.reason,
-  valid_from: f.valid_from, valid_to: f.valid_to, asserted_at: f.asserted_at, ended_at: f.ended_at,
-  ended_by: f.ended_by
+  world: $world, node: node, agent: agent, revision: e[0], confidence: e[1], reason: e[2],
+  value: coalesce(f[0], e[3]), name: f[1], valid_from: f[2], valid_to: f[3], asserted_at: f[4],
+  ended_at: f[5], ended_by: f[6]
 }), (a)-[:WROTE]->(episode)-[:ASSERTED]->(fact)-[:OF]->(n), (episode)-[:ON]->(n)
-WITH n, collect(fact) AS facts, collect(replaces_last) AS replacing
+WITH collect(fact) AS facts, collect(replaces_last) AS replacing
 UNWIND [i IN range(1, size(facts) - 1) WHERE replacing[i]] AS i
 WITH facts[i] AS later, facts[i - 1] AS earlier
 CREATE (later)-[:SUPERSEDES]->(earlier)

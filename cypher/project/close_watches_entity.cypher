@@ -1,7 +1,9 @@
 UNWIND $rows AS row
-MATCH (agent:Agent {world: $world, name: row.from.name})
-USING INDEX SEEK agent:Agent(world, name)
 MATCH (entity:Entity {world: $world, key: row.to.key})
 USING INDEX SEEK entity:Entity(world, key)
+UNWIND row.links AS link
+WITH entity, link
+MATCH (agent:Agent {world: $world, name: link.from.name})
+USING INDEX SEEK agent:Agent(world, name)
 MATCH (agent)-[r:WATCHES]->(entity) WHERE r.valid_to IS NULL
-SET r += row.properties
+SET r += link.properties

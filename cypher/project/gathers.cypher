@@ -1,7 +1,9 @@
 UNWIND $rows AS row
-MATCH (fact:Fact {world: $world, node: row.from.node, revision: row.from.revision})
-USING INDEX SEEK fact:Fact(world, node, revision)
 MATCH (family:Node {world: $world, name: row.to.name})
 USING INDEX SEEK family:Node(world, name)
+UNWIND row.links AS link
+WITH family, link
+MATCH (fact:Fact {world: $world, node: link.from.node, revision: link.from.revision})
+USING INDEX SEEK fact:Fact(world, node, revision)
 CREATE (fact)-[r:GATHERS]->(family)
-SET r = row.properties
+SET r = link.properties

@@ -15,7 +15,16 @@ use crate::database::{cypher, with_rows};
 use crate::property::{Properties, Property, record};
 use crate::statement::{UNTYPED, caption, relationship_type};
 use crate::vertex::Vertex;
-use crate::{Error, Position};
+use crate::{Error, Position, links};
+
+/// The lists that `assertions.cypher` takes.
+#[rustfmt::skip]
+const EPISODE_COLUMNS: [&str; 13] = [
+    "revision", "confidence", "reason", "value", "name", "time", "action", "status", "removed",
+    "inputs", "conflict", "rule_applied", "verdict",
+];
+const FACT_COLUMNS: [&str; 7] =
+    ["value", "name", "valid_from", "valid_to", "asserted_at", "ended_at", "ended_by"];
 
 /// The statements that take a graph from one position to another. The same events always give the
 /// same statements.
@@ -289,22 +298,7 @@ impl Rows {
         statements.extend(self.creations());
         statements.push(with_rows(cypher!("project/entities"), self.entities.values()));
         statements.push(with_rows(cypher!("project/statements"), self.statements.values()));
-        // Closing comes first, since it finds a relationship by its being open.
-        let closed = self.closed_links.iter().filter_map(|(link, window)| {
-            let relationship = Relationship::of(link);
-            Some((relationship.close?, relationship.row(window.clone())))
-        });
-        let created = self.new_links.into_iter().flat_map(|(link, windows)| {
-            let relationship = Relationship::of(&link);
-            let windows =
-                relationship.close.map_or_else(|| vec![Properties::default()], |_| windows);
-            windows.into_iter().map(move |window| (relationship.create, relationship.row(window)))
-        });
-        for rows in [closed.collect_vec(), created.collect_vec()] {
-            let by_statement =
-                rows.into_iter().into_group_map().into_iter().sorted_by_key(|it| it.0);
-            statements.extend(by_statement.map(|(statement, rows)| with_rows(statement, rows)));
-        }
+        statements.extend(links::statements(self.closed_links, self.new_links));
         statements.into_iter().flatten().collect()
     }
 
@@ -312,6 +306,7 @@ impl Rows {
     /// node, saves the database from looking up what it has just made.
     fn creations(&mut self) -> [Option<Query>; 4] {
         let (mut assertions, mut facts, mut supersedes) = (Vec::new(), Vec::new(), Vec::new());
+        let agents = self.agents.iter().map(AgentName::as_str).collect_vec();
         for (node, on_node) in &self.new_facts.iter().chunk_by(|(fact, _)| &fact.node) {
             let (mut writes, mut last) = (Vec::new(), None);
             for (fact, (properties, replaces)) in on_node {
@@ -326,16 +321,19 @@ impl Rows {
                     continue;
                 };
                 last = Some(fact.revision);
-                writes.push(record([
-                    ("episode", without_nulls(&episode)),
-                    ("fact", without_nulls(properties)),
-                    ("replaces_last", replaces_last.into()),
+                let agent = agents.partition_point(|&it| Some(it) < episode.text("agent"));
+                writes.push(BoltType::from(vec![
+                    (&Property::from(agent)).into(),
+                    replaces_last.into(),
+                    columns(&episode, &EPISODE_COLUMNS),
+                    columns(properties, &FACT_COLUMNS),
                 ]));
             }
-            assertions.push(record([("node", node.as_str().into()), ("writes", writes.into())]));
+            assertions.push(vec![BoltType::from(node.as_str()), writes.into()]);
         }
         [
-            with_rows(cypher!("project/assertions"), assertions),
+            with_rows(cypher!("project/assertions"), assertions)
+                .map(|statement| statement.param("agents", agents)),
             with_rows(cypher!("project/episodes"), self.new_episodes.values()),
             with_rows(cypher!("project/facts"), facts),
             with_rows(cypher!("project/supersedes"), supersedes),
@@ -348,74 +346,6 @@ fn keyed(key: &FactRef, properties: &Properties) -> BoltType {
     record([("node", key.node.as_str().into()), ("revision", revision), ("set", properties.into())])
 }
 
-fn without_nulls(properties: &Properties) -> BoltType {
-    record(properties.present().map(|(key, property)| (key, property.into())))
-}
-
-/// How a link is stored.
-struct Relationship {
-    from: Vertex,
-    to: Vertex,
-    /// Besides its window.
-    properties: Properties,
-    create: &'static str,
-    /// Only one that can be closed has a window.
-    close: Option<&'static str>,
-}
-
-/// The statements that create and close one kind of relationship.
-macro_rules! windowed {
-    ($name:literal) => {
-        (cypher!("project/", $name), Some(cypher!("project/close_", $name)))
-    };
-}
-
-impl Relationship {
-    fn of(link: &Link) -> Self {
-        use Vertex::{Agent, Conflict, Entity, Episode, Fact, Node};
-        let (from, to, (create, close)) = match link.clone() {
-            Link::Supports { episode, fact } => {
-                let fact = Vertex::fact(&episode.node, fact);
-                (Episode(episode), fact, (cypher!("project/supports"), None))
-            }
-            Link::Retracted { episode, fact } => {
-                (Episode(episode), Fact(fact), (cypher!("project/retracted"), None))
-            }
-            Link::RivalIn { episode, conflict } => {
-                (Episode(episode), Conflict(conflict), (cypher!("project/rival_in"), None))
-            }
-            Link::DerivedFrom { fact, input } => {
-                (Fact(fact), Fact(input), windowed!("derived_from"))
-            }
-            Link::Gathers { fact, family, .. } => (Fact(fact), Node(family), windowed!("gathers")),
-            Link::Affects { parent, child } => (Node(parent), Node(child), windowed!("affects")),
-            Link::MemberOf { member, family } => {
-                (Node(member), Node(family), windowed!("member_of"))
-            }
-            Link::InGroup { member, group } => (Node(member), Node(group), windowed!("in_group")),
-            Link::Informs { input, reader } => (Node(input), Node(reader), windowed!("informs")),
-            Link::WatchesEntity { agent, entity, .. } => {
-                (Agent(agent), Entity(fold_name(&entity)), windowed!("watches_entity"))
-            }
-            Link::Watches { agent, node } => (Agent(agent), Node(node), windowed!("watches")),
-            Link::Produces { agent, node } => (Agent(agent), Node(node), windowed!("produces")),
-        };
-        let properties = match link {
-            Link::Gathers { revision, .. } => Properties::default().with("revision", *revision),
-            Link::WatchesEntity { entity, hops, .. } => {
-                Properties::default().with("entity", entity.as_str()).with("hops", *hops)
-            }
-            _ => Properties::default(),
-        };
-        Self { from, to, properties, create, close }
-    }
-
-    fn row(&self, mut window: Properties) -> BoltType {
-        window.extend(&self.properties);
-        record([
-            ("from", self.from.key().into()),
-            ("to", self.to.key().into()),
-            ("properties", window.into()),
-        ])
-    }
+fn columns(properties: &Properties, keys: &[&str]) -> BoltType {
+    keys.iter().map(|key| BoltType::from(properties.get(key))).collect()
 }

@@ -8,6 +8,7 @@ mod batch;
 mod database;
 mod error;
 mod graph;
+mod links;
 mod property;
 mod reach;
 mod statement;

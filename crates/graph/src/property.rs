@@ -164,10 +164,6 @@ impl Properties {
         self.0.iter().map(|(key, property)| (key.as_str(), property))
     }
 
-    pub(crate) fn present(&self) -> impl Iterator<Item = (&str, &Property)> + Clone {
-        self.iter().filter(|(_, property)| **property != Property::Null)
-    }
-
     pub(crate) fn text(&self, key: &str) -> Option<&str> {
         match self.get(key) {
             Property::Text(text) => Some(text),

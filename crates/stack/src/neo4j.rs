@@ -16,11 +16,13 @@ pub const BOLT_PORT: u16 = 7687;
 pub const HTTP_PORT: u16 = 7474;
 const USER: &str = "neo4j";
 
-const JAVA_OPTIONS: [&str; 9] = [
+const JAVA_OPTIONS: [&str; 10] = [
     "-Xms512m",
     "-Xmx1g",
     // It collects in half the processor time of G1, and on so small a heap its pauses are short.
     "-XX:+UseParallelGC",
+    // Room for several batches, so that few of their objects are ever copied.
+    "-Xmn300m",
     // A dead Neo4j is restarted; one that keeps running without memory would not be.
     "-XX:+ExitOnOutOfMemoryError",
     "-Dfile.encoding=UTF-8",

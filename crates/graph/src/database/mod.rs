@@ -4,7 +4,7 @@
 mod falkor;
 mod falkor_values;
 mod neo4j;
-mod neo4j_pieces;
+mod no_delay;
 mod redis;
 
 use std::{io, path::Path, time::Duration};
@@ -136,8 +136,7 @@ impl Transaction<'_> {
         Ok(self.all(query).await?.into_iter().next().unwrap_or_default())
     }
 
-    /// Writes. Later writes see the change, but queries may not before the commit. Its `$rows` may
-    /// be sent in several pieces.
+    /// Writes. Later writes see the change, but queries may not before the commit.
     pub(crate) async fn run(&mut self, query: impl Into<Query>) -> Result<(), Error> {
         match &mut self.0 {
             Inner::Neo4j(inner) => return inner.run(query.into()).await,

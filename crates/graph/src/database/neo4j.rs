@@ -6,7 +6,7 @@ use backon::{ExponentialBuilder, Retryable};
 use mwa_protocol::WorldName;
 use neo4rs::{Config, ConfigBuilder, Query, Row, RowStream, Txn};
 
-use super::{REPLY_TIMEOUT, cypher, neo4j_pieces::pieces};
+use super::{REPLY_TIMEOUT, cypher, no_delay};
 use crate::Error;
 
 /// For a connection, which includes the wait for a free one.
@@ -175,9 +175,8 @@ impl Transaction<'_> {
     }
 
     pub(super) async fn run(&mut self, query: Query) -> Result<(), Error> {
-        for piece in pieces(query) {
-            self.inner.run(piece.param("world", self.world.as_str())).await?;
-        }
+        no_delay::set_now_and_then();
+        self.inner.run(query.param("world", self.world.as_str())).await?;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The projector: copies logs into the graph, a page at a time. Nothing that serves waits for it.
+//! The projector: copies logs into the graph, a batch at a time. Nothing that serves waits for it.
 //!
 //! A world's owner keeps a [`GraphFollower`], which knows when there is work and what the events
 //! changed. The work itself is in this file, runs on a server with the role, and reads the events
@@ -7,7 +7,7 @@
 mod follower;
 mod pace;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::future::OptionFuture;
@@ -29,8 +29,10 @@ use crate::{
 };
 
 const WORLDS_AT_ONCE: usize = 4;
-/// A larger page would hold up the writes that share its thread.
-const QUICK_PAGE_BYTES: usize = 8 * 1024;
+/// About 1,300 ordinary events. Neo4j spends a fifth of its time on garbage with three times as many.
+const BATCH_BYTES: usize = 500_000;
+/// A larger batch would hold up the writes that share its thread.
+const QUICK_BATCH_BYTES: usize = 8 * 1024;
 const SPOT_CHECK_EVERY: Duration = Duration::from_secs(2);
 /// How long a deletion waits for the graph before leaving it to be cleared later.
 const CLEAR_PATIENCE: Duration = Duration::from_secs(5);
@@ -157,13 +159,14 @@ impl Projector {
     async fn project(&self, job: &Project) -> Result<LogPosition, Problem> {
         let (graph, _turn) = self.turn().await?;
         let LogPosition { sequence, revision } = job.from;
-        let mut prepared = self.prepare(job, Position { sequence, revision }).await?;
+        let mut unread = VecDeque::new();
+        let mut prepared = self.prepare(job, Position { sequence, revision }, &mut unread).await?;
         loop {
             let (batch, is_quick) = prepared;
             let to = batch.to;
             let store = graph.project(&job.world, &job.log, batch);
             let store = async { if is_quick { store.await } else { blocking_polls(store).await } };
-            let next = (to.revision < job.through).then(|| self.prepare(job, to));
+            let next = (to.revision < job.through).then(|| self.prepare(job, to, &mut unread));
             let (stored, next) = tokio::join!(biased; store, OptionFuture::from(next));
             stored?;
             let Some(next) = next else {
@@ -173,9 +176,24 @@ impl Projector {
         }
     }
 
-    /// The batch for one page of the log, and whether it is small.
-    async fn prepare(&self, job: &Project, from: Position) -> Result<(Batch, bool), Problem> {
-        let page = self.logs.read_log(&job.world, from.sequence, job.head).await?;
+    /// The next batch, and whether it is small. `unread` has the messages after `from` that have
+    /// been fetched.
+    async fn prepare(
+        &self,
+        job: &Project,
+        from: Position,
+        unread: &mut VecDeque<Bytes>,
+    ) -> Result<(Batch, bool), Problem> {
+        if unread.is_empty() {
+            unread.extend(self.logs.read_log(&job.world, from.sequence, job.head).await?);
+        }
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES
+            && let Some(message) = unread.pop_front()
+        {
+            bytes += message.len();
+            page.push(message);
+        }
         let prepare = || {
             let (mut sequence, mut events) = (from.sequence, Vec::new());
             for message in &page {
@@ -197,7 +215,7 @@ impl Projector {
             let done = job.changes.partition_point(|(revision, _)| *revision <= from.revision);
             Ok(Batch::new(from, sequence, &events, &job.changes[done..])?)
         };
-        let is_quick = page.iter().map(Bytes::len).sum::<usize>() < QUICK_PAGE_BYTES;
+        let is_quick = bytes < QUICK_BATCH_BYTES;
         Ok((if is_quick { prepare() } else { blocking(prepare) }?, is_quick))
     }
 
