@@ -19,6 +19,11 @@ linter = WorldAgent(name="linter", harness_map=MAP)
 tester = WorldAgent(name="tester", harness_map=MAP)
 
 
+def say(line):
+    """In one piece, since the agents' threads print at the same time."""
+    print(f"{line}\n", end="", flush=True)
+
+
 def run(*arguments, accepted):
     """Any other exit status means that the tool itself failed, which the world then shows."""
     command = [sys.executable, "-B", "-m", *arguments]
@@ -30,7 +35,7 @@ def run(*arguments, accepted):
 
 @linter.produces("lint")
 def lint(inputs, redo):
-    print(f"ruff {redo.key}", flush=True)
+    say(f"ruff {redo.key}")
     report = run(
         "ruff", "check", "--no-cache", "--output-format=json", "--", redo.key, accepted=[0, 1]
     )
@@ -39,14 +44,14 @@ def lint(inputs, redo):
 
 @tester.produces("tests")
 def tests():
-    print("pytest", flush=True)
+    say("pytest")
     report = run("pytest", "-q", "--tb=no", "-p", "no:cacheprovider", accepted=[0, 1, 2, 5])
     return [line for line in report.splitlines() if line.startswith(("FAILED", "ERROR"))]
 
 
 @scanner.on_world_update("verdict")
 def show(verdict):
-    print(json.dumps(verdict), flush=True)
+    say(json.dumps(verdict))
 
 
 def scan():
