@@ -62,7 +62,8 @@ async def test_a_crash_in_mid_stream_leaves_no_gap_and_no_repeat(private_server,
 
 
 STUCK = """
-import asyncio, time, mwa
+import asyncio, signal, time, mwa
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without.
 agent = mwa.WorldAgent("worker")
 
 @agent.produces("left", ttl=600)
