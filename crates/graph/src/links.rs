@@ -37,9 +37,15 @@ pub(crate) fn statements(
 struct Grouped(BTreeMap<&'static str, BTreeMap<Vertex, Vec<BoltType>>>);
 
 impl Grouped {
-    fn add(&mut self, statement: &'static str, relationship: &Relationship, mut window: Properties) {
+    fn add(
+        &mut self,
+        statement: &'static str,
+        relationship: &Relationship,
+        mut window: Properties,
+    ) {
         window.extend(&relationship.properties);
-        let link = record([("from", relationship.from.key().into()), ("properties", window.into())]);
+        let link =
+            record([("from", relationship.from.key().into()), ("properties", window.into())]);
         self.0.entry(statement).or_default().entry(relationship.to.clone()).or_default().push(link);
     }
 
@@ -47,7 +53,9 @@ impl Grouped {
         let row = |(to, links): (Vertex, Vec<_>)| {
             record([("to", to.key().into()), ("links", links.into())])
         };
-        self.0.into_iter().map(move |(statement, rows)| with_rows(statement, rows.into_iter().map(row)))
+        self.0
+            .into_iter()
+            .map(move |(statement, rows)| with_rows(statement, rows.into_iter().map(row)))
     }
 }
 

@@ -107,7 +107,9 @@ impl FollowerTask {
         let mut pace = Pace::new(Instant::now(), revision(&heads));
         loop {
             projector.cluster.roles.offered(Role::Projector).await;
-            while let Some(wait) = pace.pause(Instant::now(), revision(&heads)) {
+            while self.known.is_some()
+                && let Some(wait) = pace.pause(Instant::now(), revision(&heads))
+            {
                 sleep(wait).await;
             }
             let losses_before = *losses.borrow_and_update();

@@ -18,11 +18,12 @@ use tokio::{
     sync::{Mutex, Notify, Semaphore, SemaphorePermit, watch},
     time::{sleep, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::follower::{GraphFollower, GraphProgress};
 use crate::{
     cluster::{Cluster, JobHandlers, PeerJob, Role},
-    error::{damaged, no_graph},
+    error::{damaged, no_graph, unavailable},
     isolate::{blocking, blocking_polls},
     log::{LogIo, LogPosition, Logs},
     worlds::Worlds,
@@ -164,11 +165,15 @@ impl Projector {
         loop {
             let (batch, is_quick) = prepared;
             let to = batch.to;
-            let store = graph.project(&job.world, &job.log, batch);
-            let store = async { if is_quick { store.await } else { blocking_polls(store).await } };
+            let (graph, world, log) = (graph.clone(), job.world.clone(), job.log.clone());
+            // On this task, the store would stand still for as long as the next batch is prepared.
+            let storing = AbortOnDropHandle::new(tokio::spawn(async move {
+                let store = graph.project(&world, &log, batch);
+                if is_quick { store.await } else { blocking_polls(store).await }
+            }));
             let next = (to.revision < job.through).then(|| self.prepare(job, to, &mut unread));
-            let (stored, next) = tokio::join!(biased; store, OptionFuture::from(next));
-            stored?;
+            let next = OptionFuture::from(next).await;
+            storing.await.map_err(|_| unavailable("storing a batch was interrupted"))??;
             let Some(next) = next else {
                 return Ok(LogPosition { sequence: to.sequence, revision: to.revision });
             };
