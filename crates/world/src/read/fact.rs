@@ -9,6 +9,7 @@ use itertools::Itertools;
 use mwa_protocol::{
     Fact, GetFact, GetWorld, NodeName, Problem, Reading, Revision, Time, WorldView,
     event::{Input, Role},
+    to_json,
 };
 
 use super::{
@@ -201,14 +202,20 @@ impl<S: IndexStore> Reader<'_, S> {
     }
 
     pub(super) fn node_state(&self, node: &NodeName, at: Revision) -> Result<NodeState, Problem> {
-        match at == self.world.revision {
-            true => Ok(self
-                .world
-                .id(node.as_str())
-                .map(|id| self.world.node_state(id))
-                .unwrap_or_default()),
-            false => self.index.node_state(node, at),
+        let (world, id) = (self.world, self.world.id(node.as_str()));
+        if at == world.revision {
+            return Ok(id.map(|id| world.node_state(id)).unwrap_or_default());
         }
+        // Most facts have not changed since, and need no look at the index.
+        let is_unchanged = |&id: &_| world[id].is_set() && world[id].touched_at <= at;
+        let Some(state) = id.filter(is_unchanged).map(|id| world.node_state(id)) else {
+            return self.index.node_state(node, at);
+        };
+        debug_assert!(
+            self.index.node_state(node, at).ok().is_none_or(|it| to_json(&it) == to_json(&state)),
+            "{node} reads differently since revision {at}, and was not touched"
+        );
+        Ok(state)
     }
 
     fn stale_path(
