@@ -8,11 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use mwa_protocol::*;
 use serde_json::json;
 
-use super::{Job, fan};
+use super::{Job, fan, written};
 use crate::{Rig, load::elapsed_ms};
 
 struct Bystander<'a> {
@@ -68,6 +68,12 @@ pub async fn longest(rig: &Rig, size: usize) -> Result<Vec<(&'static str, f64)>>
     ensure!(impact.estimate.runs == members as u64, "the impact lacks members");
     bystander.during("cost", job.call::<GetCost>(json!({"family": "review"}))).await?;
     bystander.during("the outline", job.call::<GetOutline>(json!({}))).await?;
+    let mut map = fan("style", "review[key]");
+    map["nodes"]["goal"] = json!({"affects": ["plan"]});
+    (map["nodes"]["plan"], map["nodes"]["task[key]"]) = (json!({}), json!({}));
+    let change =
+        bystander.during("a map change", job.call::<ApplyMap>(json!({"map": map}))).await?;
+    ensure!(change.applied, "the map was not changed");
     let large = "x".repeat(size * 1600);
     bystander.during("a write of 16 MB", job.write("other[large]", large, json!({}))).await?;
     let snapshot = async {
@@ -92,5 +98,26 @@ pub async fn longest(rig: &Rig, size: usize) -> Result<Vec<(&'static str, f64)>>
     let withdrawal = job.call::<Withdraw>(json!({"agent": "a"}));
     let withdrawal = bystander.during("the withdrawal of them all", withdrawal).await?;
     ensure!(withdrawal.retracted.len() > members, "some facts were not withdrawn");
+
+    job.call::<Register>(json!({"agent": "p", "produces": ["plan"]})).await?;
+    plan(&job, members).await?;
+    bystander.during("a new plan that drops as many tasks", plan(&job, 0)).await?;
+    let left = job.call::<GetWorld>(json!({"family": "task"})).await?.facts;
+    ensure!(left.is_empty(), "some tasks are left");
     Ok(bystander.longest)
+}
+
+/// Sets a new goal, and answers it with a run that writes so many tasks beside its plan.
+async fn plan(job: &Job, tasks: usize) -> Result<()> {
+    job.write("goal", tasks, json!({})).await?;
+    let given = job.call::<NextWork>(json!({"agent": "p"})).await?;
+    let Work { claim, redo, .. } = given.work.context("the plan is not on offer")?;
+    let steps = Vec::from_iter((0..tasks).map(|key| written("task", key)));
+    for writes in steps.chunks(limits::TRANSACTION_STEPS) {
+        let beside = json!({"agent": "p", "run": claim.token, "writes": writes});
+        ensure!(job.call::<Transact>(beside).await?.status.is_accepted(), "tasks were refused");
+    }
+    let answer =
+        json!({"agent": "p", "claim": claim.token, "run": claim.token, "based_on": redo.based_on});
+    job.write("plan", tasks, answer).await.map(drop)
 }
