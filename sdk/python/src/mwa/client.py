@@ -1,6 +1,7 @@
 """One agent's requests: each change carries its author's reads, of which the server picks."""
 
 import asyncio
+import gc
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -59,7 +60,14 @@ def revisions(reads: Mapping[str, int]) -> dict[str, int]:
 async def view(connection: Connection, **query: Any) -> WorldView:
     pages = await connection.pages("get_world", **query)
     facts = {node: fact for page in pages for node, fact in page["facts"].items()}
-    return WorldView.model_validate({**pages[0], "facts": facts, "next": None})
+    # None of what is made here is garbage, and looking for some would take two thirds of the time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return WorldView.model_validate({**pages[0], "facts": facts, "next": None})
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class Client:
