@@ -29,7 +29,7 @@ struct Parameters<'a> {
 
 /// Turns the arguments of a tool call into `{"text": "..."}`, and leaves any other message alone.
 pub(crate) fn wrap(message: Vec<u8>) -> Vec<u8> {
-    let json = message.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&message);
+    let json = mwa_protocol::without_bom(&message);
     let call = serde_json::from_slice::<Message>(json).ok();
     let Some(call) = call.filter(|call| call.method == "tools/call") else { return message };
     let text = call.params.arguments.get();

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use crate::{
     connection::RequestScope,
     record::Record,
-    repository::by_path,
+    repository::{by_path, priority},
     truncate::{excerpt, fit, terse, with_value},
 };
 
@@ -46,8 +46,7 @@ impl RequestScope<'_> {
         let files = by_path(&self.map);
         let is_file = |node: &NodeName| files.iter().any(|it| it.split().0 == node.split().0);
         latest.sort_by_key(|notice| {
-            let is_decision = ["decision", "conventions"].contains(&notice.node().split().0);
-            (is_update(notice), !is_decision, is_file(notice.node()))
+            (is_update(notice), priority(notice.node()), is_file(notice.node()))
         });
 
         let lost = self.take_losses(record);

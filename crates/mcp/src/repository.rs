@@ -111,6 +111,12 @@ pub(crate) fn by_path(map: &HarnessMap) -> Vec<&NodeName> {
     below.map(|id| &map.declaration(id).name).filter(|name| name.split().1 == Some(KEY)).collect()
 }
 
+/// Lower for the nodes that an agent needs to hear of first.
+pub(crate) fn priority(node: &NodeName) -> usize {
+    const FIRST: [&str; 3] = ["decision", "conventions", "task"];
+    FIRST.iter().position(|name| node.split().0 == *name).unwrap_or(FIRST.len())
+}
+
 pub(crate) fn is_file(node: &NodeName) -> bool {
     matches!(node.split(), (FAMILY, Some(_)))
 }

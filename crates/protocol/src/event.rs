@@ -19,13 +19,20 @@ pub const FORMAT: u32 = 2;
 
 /// One message on `mwa.<world>.log`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Commit {
+pub struct Commit<E = Event> {
     pub format: u32,
-    pub events: Vec<Event>,
+    pub events: Vec<E>,
 }
 
 impl Commit {
     pub fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+        Self::parse_as(bytes)
+    }
+}
+
+impl<'a, E: Deserialize<'a>> Commit<E> {
+    /// With events of another type, such as their text.
+    pub fn parse_as(bytes: &'a [u8]) -> Result<Self, Problem> {
         #[derive(Deserialize)]
         struct Envelope {
             format: u32,

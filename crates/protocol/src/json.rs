@@ -38,7 +38,7 @@ pub(crate) fn count_tokens(bytes: &[u8]) -> Result<usize, Problem> {
     survey.check_integers().map(|()| survey.tokens)
 }
 
-pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 

@@ -47,7 +47,7 @@ pub use cost::*;
 pub use digests::*;
 pub use erasure::*;
 pub use graph::*;
-pub use json::{check_json, parse_json, parse_json_within, to_json};
+pub use json::{check_json, parse_json, parse_json_within, to_json, without_bom};
 pub use knowledge::*;
 pub use large::{DetachedValues, LargeValue};
 pub use name::{AgentName, NodeName, WorldName};

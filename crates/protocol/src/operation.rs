@@ -177,6 +177,11 @@ impl Operation {
         }
     }
 
+    /// Whether it changes nothing, and so may be asked again.
+    pub fn only_reads(&self) -> bool {
+        matches!(self.access(), Access::Read | Access::Hear(_)) || matches!(self, Self::GetLog(_))
+    }
+
     /// How long the caller will wait while the answer [is pending](Answer::is_pending).
     pub fn wait_ms(&self) -> u64 {
         let asked = match self {

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use mwa_protocol::{
-    Access, Answer, Erasure, Operation, Problem, Revision, Secret, Value, WorldStatus, limits,
+    Answer, Erasure, Operation, Problem, Revision, Secret, Value, WorldStatus, limits,
 };
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -73,10 +73,8 @@ impl Ask {
     /// Whether it may be asked again when nobody knows if it ran.
     pub fn is_repeatable(&self) -> bool {
         match self {
-            Self::Run(Operation::GetLog(_)) | Self::Status | Self::Reproject => true,
-            Self::Run(operation) | Self::Reread(operation, _) => {
-                matches!(operation.access(), Access::Read | Access::Hear(_))
-            }
+            Self::Status | Self::Reproject => true,
+            Self::Run(operation) | Self::Reread(operation, _) => operation.only_reads(),
             Self::Delete | Self::Erase(_) | Self::Move(_) => false,
         }
     }

@@ -1,9 +1,14 @@
 //! Makes a world from another's events. Nobody can see it until all of them are in its log.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use mwa_protocol::{Problem, Revision, Value, WorldName, event::Event};
+use backon::{ConstantBuilder, Retryable};
+use mwa_protocol::{
+    Code, LargeValue, Problem, Revision, Value, WorldName,
+    event::{Commit, Event},
+};
 use mwa_world::Copier;
+use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use crate::{
@@ -16,6 +21,9 @@ use crate::{
 
 /// How often abandoned imports are looked for while no server comes or goes.
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
+
+/// A second apart, to outlast an election in NATS.
+const READ_TRIES: ConstantBuilder = ConstantBuilder::new().with_max_times(15);
 
 /// A world that is being imported. Dropping it unfinished removes what it has written.
 pub struct Import {
@@ -53,6 +61,48 @@ impl Import {
         catching(|| self.copier.add(event))??;
         tokio::task::consume_budget().await;
         self.append(false).await
+    }
+
+    /// Takes the events of `source` through `last`, which it has committed, with their large values.
+    pub async fn copy(&mut self, source: &WorldName, last: Revision) -> Result<(), Problem> {
+        let logs = self.logs.clone();
+        let is_transient = |problem: &Problem| problem.code.is_transient();
+        let open = || (|| logs.existing(source)).retry(READ_TRIES).when(is_transient);
+        let gone = || {
+            let detail = format!("{source} was deleted or had a secret erased meanwhile");
+            Problem::new(Code::UnknownWorld, detail)
+        };
+        let (log, values) = (open().await?, logs.large_values(source).await?);
+        let (mut at, mut copied) = (LogPosition::default(), BTreeSet::new());
+        while at.revision < last {
+            let (after, through) = (at.sequence, log.last_sequence);
+            let read = || async {
+                match logs.read_log(source, after, through).await {
+                    Err(_) if logs.existing(source).await?.id != log.id => Err(gone()),
+                    page => page,
+                }
+            };
+            if after == through {
+                return Err(gone());
+            }
+            for message in read.retry(READ_TRIES).when(is_transient).await? {
+                at.sequence += 1;
+                let events = Commit::<&RawValue>::parse_as(&message)?.events;
+                for event in events.into_iter().take((last.0 - at.revision.0) as usize) {
+                    let json = event.get().as_bytes();
+                    for (_, LargeValue { digest, .. }) in LargeValue::find_all(json) {
+                        if copied.insert(digest) {
+                            self.add_large_value(&values.load_logged(digest).await?).await?;
+                        }
+                    }
+                    at.revision = at.revision.next();
+                    self.copier.add_logged(at.revision, json);
+                }
+                self.append(false).await?;
+            }
+        }
+        // Later pages could have come from another log of the same name.
+        if open().await?.id == log.id { Ok(()) } else { Err(gone()) }
     }
 
     /// To be called for each large value before the first event that refers to it.

@@ -188,7 +188,7 @@ impl Host {
     fn project(self, site: &Site) -> Option<PathBuf> {
         let path = (self == Self::OpenClaw).then(|| openclaw_settings(site))?;
         let text = files::read(&path).ok()??;
-        let settings = document::parse(&path, text.trim_start_matches('\u{feff}')).ok()?;
+        let settings = document::parse(&path, &text).ok()?;
         let args = settings.get(&["mcp", "servers", "mwa", "args"])?;
         let mut rest = args.as_array()?.iter().skip_while(|arg| *arg != "--project");
         Some(rest.nth(1)?.as_str()?.into())

@@ -20,7 +20,7 @@ impl Host {
         let mut warnings = Vec::new();
         for path in paths {
             let text = files::read(&path).ok().flatten().unwrap_or_default();
-            if let Ok(document) = document::parse(&path, text.trim_start_matches('\u{feff}')) {
+            if let Ok(document) = document::parse(&path, &text) {
                 let settings = document.value();
                 let mut found = in_the_way(&settings, &text);
                 if self == Self::OpenClaw && !may_have_agent_here(&settings, site) {

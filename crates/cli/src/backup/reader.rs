@@ -92,7 +92,7 @@ impl<R: Read> Reader<R> {
         if !self.read_line()? {
             return Err(damage(format_args!("it is cut off before line {}", self.number)));
         }
-        self.checksum.add(self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line));
+        self.checksum.add(mwa_protocol::without_bom(&self.line));
         Ok(())
     }
 

@@ -179,29 +179,28 @@ impl Event {
         }));
         let folder = self.folder().unwrap_or(Path::new(""));
         let paths = paths.into_iter().filter(|path| !path.is_empty());
-        let whole = |path: &str| match path.strip_prefix("file://") {
-            Some(url) => folder.join(&*percent_decode_str(url).decode_utf8_lossy()),
-            None => folder.join(self.without_at(folder, path)),
-        };
-        paths.map(whole).collect()
+        paths.map(|path| folder.join(self.path(folder, path))).collect()
     }
 
-    /// Gemini CLI takes `@src/app.py`, as people write it in a prompt, for `src/app.py`.
-    fn without_at<'a>(&self, folder: &Path, path: &'a str) -> &'a str {
+    /// A path as the host gave it, which may be a `file://` URL. Gemini CLI also takes `@src/app.py`,
+    /// as people write it in a prompt, for `src/app.py`.
+    fn path(&self, folder: &Path, path: &str) -> PathBuf {
+        if let Some(url) = path.strip_prefix("file://") {
+            return percent_decode_str(url).decode_utf8_lossy().into_owned().into();
+        }
         let first = path.split(['/', '\\']).next().unwrap_or_default();
         let is_gemini = ["BeforeTool", "AfterTool"].contains(&self.name());
         let rest = path.strip_prefix('@').filter(|_| is_gemini && !folder.join(first).exists());
-        rest.map_or(path, |rest| rest.trim_start_matches(['/', '\\']))
+        rest.map_or(path, |rest| rest.trim_start_matches(['/', '\\'])).into()
     }
 
     /// Gemini CLI's `replace` looks for a file that is not at its relative path in the folders below.
     /// This is the path that such a file ends in.
-    pub(super) fn sought_path(&self) -> Option<&Path> {
+    pub(super) fn sought_path(&self) -> Option<PathBuf> {
         let (folder, input) = (self.folder()?, &self.0["tool_input"]);
-        let path = Path::new(self.without_at(folder, input["file_path"].as_str()?));
+        let path = self.path(folder, input["file_path"].as_str()?);
         let is_sought = self.tool() == "replace" && input["old_string"] != "";
-        let is_relative = path.is_relative() && !path.starts_with("file:");
-        (is_sought && is_relative && !folder.join(path).exists()).then_some(path)
+        (is_sought && path.is_relative() && !folder.join(&path).exists()).then_some(path)
     }
 
     /// It never says "allow", which would skip the host's own question to the person.

@@ -208,7 +208,7 @@ impl Hook<'_> {
             let mut others = claims.iter().filter(|claim| !scope.is_own(claim));
             return Ok(others.find_map(|claim| {
                 let node = claim.node.clone()?;
-                let is_meant = repository.path_of(&node)?.ends_with(sought);
+                let is_meant = repository.path_of(&node)?.ends_with(&sought);
                 is_meant.then(|| Obstacle { node, claim: claim.clone() })
             }));
         }

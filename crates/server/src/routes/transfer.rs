@@ -1,6 +1,6 @@
 //! Export, import and fork: the routes that move a whole log.
 
-use std::{collections::BTreeSet, io, pin::pin, time::Duration};
+use std::{collections::BTreeSet, io, time::Duration};
 
 use axum::Json;
 use axum::body::Body as Stream;
@@ -241,19 +241,9 @@ pub(super) async fn fork_world(
 ) -> Result<Json<Moment>, Refusal> {
     caller.permit_admin()?;
     let Fork { name, at } = parse_json(&body)?;
-    let mut events = pin!(LogPrefix::of(&app, &caller, &world, at).await?.events());
-    let (values, mut seen) = (app.runtime.large_values(&world).await?, BTreeSet::new());
+    let last = last_revision(&caller, &world, at).await?;
     let mut import = app.runtime.import(&name).await?;
-    let fill = async {
-        while let Some(event) = events.try_next().await? {
-            for digest in first_referred_to(&event, &mut seen) {
-                import.add_large_value(&values.load_logged(digest).await?).await?;
-            }
-            import.add(&event).await?;
-        }
-        Ok(())
-    };
-    let filled = fill.await;
+    let filled = import.copy(&world, last).await;
     finish_import(import, filled, name).await
 }
 

@@ -29,6 +29,7 @@ pub trait Document: Display {
 
 /// The file's ending tells its format.
 pub fn parse(path: &Path, text: &str) -> Result<Box<dyn Document>> {
+    let text = text.trim_start_matches('\u{feff}');
     Ok(match path.extension() {
         Some(ending) if ending == "toml" => Box::new(toml::parse(text)?),
         _ => Box::new(json::parse(text)?),

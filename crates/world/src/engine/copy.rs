@@ -1,6 +1,6 @@
 //! Packs another world's events into the commits of a new log, checking that they add up.
 
-use mwa_protocol::{Problem, event::Event};
+use mwa_protocol::{Problem, Revision, event::Event};
 
 use super::{BatchEffects, Engine, Sealed, Staging};
 use crate::{IndexStore, MemoryStore};
@@ -30,6 +30,12 @@ impl Copier {
         self.0.staged.push(event.revision, &json);
         self.0.effects = BatchEffects::default();
         Ok(())
+    }
+
+    /// Takes an event of one of this server's own logs on trust, as it is logged. It must not be
+    /// mixed with [`add`](Self::add).
+    pub fn add_logged(&mut self, revision: Revision, json: &[u8]) {
+        self.0.staged.push(revision, json);
     }
 
     /// The next commits once there is about a commit's worth, or with `rest` whatever is left.

@@ -1,9 +1,9 @@
 //! Takes each operation from the rules, through its event, to its answer.
 
 use mwa_protocol::{
-    Access, Acknowledged, Acquired, Advise, AgentName, Answer, Claim, Code, Conflict, Create,
-    Created, Digest, Judge, Judged, NodeName, Operation, Problem, Register, Registered, Resolve,
-    Resume, Resumed, Revision, Time, Watch, Write,
+    Acknowledged, Acquired, Advise, AgentName, Answer, Claim, Code, Conflict, Create, Created,
+    Digest, Judge, Judged, NodeName, Operation, Problem, Register, Registered, Resolve, Resume,
+    Resumed, Revision, Time, Watch, Write,
     event::{Body, Event, FORMAT, Outcome, Verdict, Written},
 };
 use serde::Serialize;
@@ -44,9 +44,7 @@ impl<S: IndexStore> Engine<S> {
         let contents = self.refer_to_large_values(&mut operation)?;
         self.world.iter().try_for_each(|world| world.check_built_in_writes(&operation))?;
         let now = self.not_before_last(now);
-        if !matches!(operation.access(), Access::Read | Access::Hear(_))
-            && !matches!(operation, Operation::GetLog(_))
-        {
+        if !operation.only_reads() {
             self.upgrade(now)?;
         }
         self.catch_up(now)?;

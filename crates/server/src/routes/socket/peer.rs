@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mwa_protocol::{Access, Code, Notice, Operation, Problem, Transport, WorldName, limits};
+use mwa_protocol::{Code, Notice, Operation, Problem, Transport, WorldName, limits};
 use mwa_runtime::telemetry::Trace;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
@@ -49,7 +49,7 @@ impl SocketClient {
         operation: Operation,
         parent: Option<Trace>,
     ) -> impl Future<Output = Done> {
-        let only_reads = only_reads(&operation);
+        let only_reads = operation.only_reads();
         let queued = self.caller.permit(&self.world, operation.access()).map(|()| {
             let AppState { subscribers, runtime, .. } = &*self.app;
             let presence =
@@ -107,9 +107,4 @@ impl SocketClient {
             Err(problem) => Done::refusal(&reference, &problem),
         }
     }
-}
-
-pub(super) fn only_reads(operation: &Operation) -> bool {
-    matches!(operation.access(), Access::Read | Access::Hear(_))
-        || matches!(operation, Operation::GetLog(_))
 }

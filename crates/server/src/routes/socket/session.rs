@@ -19,7 +19,7 @@ use tokio::time::{Instant, interval_at, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::frame::{self, ClientFrame, CloseReason, Envelope, FrameRef};
-use super::peer::{Done, SocketClient, only_reads};
+use super::peer::{Done, SocketClient};
 use super::wire::Wire;
 use crate::feed::Feed;
 use crate::guard::LAST_ANSWER;
@@ -141,7 +141,7 @@ impl Session {
                     .queue(frame::error(&reference, &Problem::new(Code::Busy, detail)))
                     .await?;
             }
-            Ok(ClientFrame::Call(operation, parent)) if !only_reads(&operation) => {
+            Ok(ClientFrame::Call(operation, parent)) if !operation.only_reads() => {
                 self.changes.push(peer.call(reference, operation, parent).boxed());
             }
             Ok(ClientFrame::Call(operation, parent)) => {
