@@ -278,16 +278,13 @@ impl Rows {
 
     /// In the order in which they must run: vertices before the relationships between them.
     fn statements(mut self) -> Vec<Query> {
-        let nodes = self.nodes.iter().map(|(name, (time, changes))| {
-            let time = (&Property::Time(*time)).into();
-            record([("name", name.as_str().into()), ("time", time), ("changes", changes.into())])
-        });
+        let nodes = self.node_changes();
         let changes = |changed: &BTreeMap<FactRef, Properties>| {
             changed.iter().map(|(key, changes)| keyed(key, changes)).collect_vec()
         };
         let mut statements = vec![
             with_rows(cypher!("project/agents"), self.agents.iter().map(AgentName::as_str)),
-            with_rows(cypher!("project/nodes"), nodes),
+            nodes,
             with_rows(cypher!("project/conflicts"), self.conflicts.values()),
             with_rows(cypher!("project/episode_changes"), changes(&self.changed_episodes)),
             with_rows(cypher!("project/fact_changes"), changes(&self.changed_facts)),
@@ -302,11 +299,28 @@ impl Rows {
         statements.into_iter().flatten().collect()
     }
 
+    fn node_changes(&mut self) -> Option<Query> {
+        // A member that leaves and comes back must wait until its old link is closed.
+        let closed: BTreeSet<_> = self.closed_links.iter().map(|(link, _)| link).collect();
+        let names = self.nodes.keys().collect_vec();
+        let families = links::take_placed(&mut self.new_links, |link| match link {
+            Link::MemberOf { member, .. } if !closed.contains(link) => {
+                names.binary_search(&member).ok()
+            }
+            _ => None,
+        });
+        let rows = self.nodes.iter().enumerate().map(|(place, (name, (time, changes)))| {
+            let (time, place) = (&Property::Time(*time), &Property::from(place));
+            vec![BoltType::from(name.as_str()), time.into(), changes.into(), place.into()]
+        });
+        Some(with_rows(cypher!("project/nodes"), rows)?.param("families", families))
+    }
+
     /// New episodes and facts. Nearly every write brings both, and storing them together, node by
     /// node, saves the database from looking up what it has just made.
     fn creations(&mut self) -> [Option<Query>; 4] {
         let (mut assertions, mut facts, mut supersedes) = (Vec::new(), Vec::new(), Vec::new());
-        let agents = self.agents.iter().map(AgentName::as_str).collect_vec();
+        let (agents, mut made) = (self.agents.iter().map(AgentName::as_str).collect_vec(), vec![]);
         for (node, on_node) in &self.new_facts.iter().chunk_by(|(fact, _)| &fact.node) {
             let (mut writes, mut last) = (Vec::new(), None);
             for (fact, (properties, replaces)) in on_node {
@@ -327,15 +341,21 @@ impl Rows {
                     replaces_last.into(),
                     columns(&episode, &EPISODE_COLUMNS),
                     columns(properties, &FACT_COLUMNS),
+                    (&Property::from(made.len())).into(),
                 ]));
+                made.push(fact);
             }
             assertions.push(vec![BoltType::from(node.as_str()), writes.into()]);
         }
+        let inputs = links::take_placed(&mut self.new_links, |link| match link {
+            Link::DerivedFrom { fact, .. } => made.binary_search(&fact).ok(),
+            _ => None,
+        });
         [
-            with_rows(cypher!("project/assertions"), assertions)
-                .map(|statement| statement.param("agents", agents)),
             with_rows(cypher!("project/episodes"), self.new_episodes.values()),
             with_rows(cypher!("project/facts"), facts),
+            with_rows(cypher!("project/assertions"), assertions)
+                .map(|statement| statement.param("agents", agents).param("inputs", inputs)),
             with_rows(cypher!("project/supersedes"), supersedes),
         ]
     }

@@ -1,13 +1,37 @@
 //! Turns links into the statements that create and close their relationships.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter::once};
 
 use mwa_protocol::{Link, fold_name};
 use neo4rs::{BoltType, Query};
 
 use crate::database::{cypher, with_rows};
-use crate::property::{Properties, record};
+use crate::property::{Properties, Property, record};
 use crate::vertex::Vertex;
+
+/// The lists that `assertions.cypher` and `nodes.cypher` take.
+const WINDOW_COLUMNS: [&str; 4] = ["valid_from", "asserted_at", "valid_to", "ended_at"];
+
+/// Takes the links that a statement can create itself, which saves looking up where each begins.
+/// For those, `place_of` gives that vertex's place among the ones that the statement has in hand.
+pub(crate) fn take_placed(
+    new: &mut BTreeMap<Link, Vec<Properties>>,
+    place_of: impl Fn(&Link) -> Option<usize>,
+) -> BoltType {
+    let mut ends = BTreeMap::<_, Vec<BoltType>>::new();
+    new.retain(|link, windows| {
+        let Some(place) = place_of(link) else { return true };
+        let row = |window: &Properties| {
+            let place = BoltType::from(&Property::from(place));
+            once(place)
+                .chain(WINDOW_COLUMNS.map(|key| window.get(key).into()))
+                .collect::<BoltType>()
+        };
+        ends.entry(Relationship::of(link).to).or_default().extend(windows.iter().map(row));
+        false
+    });
+    ends.into_iter().map(ending_at).collect()
+}
 
 /// Each link comes with its windows. Closing comes first, since it finds a relationship by its
 /// being open.
@@ -50,13 +74,14 @@ impl Grouped {
     }
 
     fn statements(self) -> impl Iterator<Item = Option<Query>> {
-        let row = |(to, links): (Vertex, Vec<_>)| {
-            record([("to", to.key().into()), ("links", links.into())])
-        };
         self.0
             .into_iter()
-            .map(move |(statement, rows)| with_rows(statement, rows.into_iter().map(row)))
+            .map(|(statement, rows)| with_rows(statement, rows.into_iter().map(ending_at)))
     }
+}
+
+fn ending_at((to, links): (Vertex, Vec<BoltType>)) -> BoltType {
+    record([("to", to.key().into()), ("links", links.into())])
 }
 
 /// How a link is stored.
