@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 from pathlib import Path
+from urllib.error import HTTPError
 
 import pytest
 from servers import MWA, clean_environment, until
@@ -60,10 +61,9 @@ class Stack:
         """Repeats it as a client would, so a write needs an `id`."""
         return until(lambda: self.attempt(method, path, body))
 
-    def query(self, statement):
+    def call(self, *words):
         """As an outside client."""
-        client = [START.parent / "redis/bin/redis-cli", "-p", self.port]
-        command = [*client, "GRAPH.QUERY", "mwa", statement]
+        command = [START.parent / "redis/bin/redis-cli", "-p", self.port, *words]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
     def catch_up(self, world):
@@ -108,7 +108,24 @@ def test_the_graph_and_its_notices_outlast_kills_of_falkordb_and_the_projector(s
     assert heard() == ["sk-0-1234", "sk-1-1234", "sk-2-1234"]
     assert request("GET", f"{world}/audit")["findings"] == []
     objects = "MATCH (:Entity {name: 'Acme'})-[:WORKS_AT]->(o) RETURN o.name"
-    assert "sk-1-1234" in stack.query(objects)
+    assert "sk-1-1234" in stack.call("GRAPH.QUERY", "mwa", objects)
+
+
+def test_an_audit_names_a_limit_on_results_that_was_set_meanwhile(stack):
+    world = "/v1/worlds/research"
+    stack.request("PUT", world, {})
+    statements = [{"subject": f"p{n}", "predicate": "knows", "object": "Acme"} for n in range(30)]
+    body = {"agent": "scout", "statements": statements, "id": "once"}
+    stack.request("POST", f"{world}/statements", body)
+    stack.catch_up(world)
+
+    stack.call("GRAPH.CONFIG", "SET", "RESULTSET_SIZE", "20")
+    with pytest.raises(HTTPError) as refused:
+        stack.server.request("GET", f"{world}/audit")
+    assert b"RESULTSET_SIZE -1" in refused.value.read()
+
+    stack.call("GRAPH.CONFIG", "SET", "RESULTSET_SIZE", "-1")
+    assert stack.request("GET", f"{world}/audit")["findings"] == []
 
 
 def test_the_benchmark_of_the_graph_runs_at_a_tiny_size():

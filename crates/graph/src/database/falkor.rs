@@ -28,13 +28,7 @@ pub(crate) struct Falkor {
     /// The user, unless it is the default one, and the password; or nothing.
     credentials: Vec<String>,
     graph: String,
-    idle: parking_lot::Mutex<Vec<Session>>,
-}
-
-struct Session {
-    connection: Connection,
-    /// The server's `RESULTSET_SIZE`, at which it cuts a result without saying so.
-    most_rows: Option<usize>,
+    idle: parking_lot::Mutex<Vec<Connection>>,
 }
 
 impl Falkor {
@@ -69,9 +63,9 @@ impl Falkor {
         world: &'a WorldName,
     ) -> Result<Transaction<'a>, Error> {
         let idle = self.idle.lock().pop();
-        let session = match idle {
-            Some(mut session) => match session.connection.call(&["PING"]).await {
-                Ok(_) => session,
+        let (connection, most_rows) = match idle {
+            Some(mut connection) => match most_rows(&mut connection).await {
+                Ok(most_rows) => (connection, most_rows),
                 // The server has restarted, so the others are dead too.
                 Err(_) => {
                     self.idle.lock().clear();
@@ -83,26 +77,22 @@ impl Falkor {
         Ok(Transaction {
             falkor: self,
             world,
-            session,
+            connection,
+            most_rows,
             result: None,
             locked: None,
             writes: Vec::new(),
         })
     }
 
-    async fn connect(&self) -> io::Result<Session> {
+    async fn connect(&self) -> io::Result<(Connection, Option<usize>)> {
         let mut connection = Connection::open(&self.address, REPLY_TIMEOUT).await?;
         if !self.credentials.is_empty() {
             let command = ["AUTH"].into_iter().chain(self.credentials.iter().map(String::as_str));
             connection.call(&command.collect_vec()).await?;
         }
-        let Reply::Array(setting) =
-            connection.call(&["GRAPH.CONFIG", "GET", "RESULTSET_SIZE"]).await?
-        else {
-            return Err(unexpected());
-        };
-        let Some(&Reply::Integer(most_rows)) = setting.last() else { return Err(unexpected()) };
-        Ok(Session { connection, most_rows: most_rows.try_into().ok() })
+        let most_rows = most_rows(&mut connection).await?;
+        Ok((connection, most_rows))
     }
 
     pub(super) async fn ensure_schema(&self, world: &WorldName) -> Result<(), Error> {
@@ -125,10 +115,21 @@ impl Falkor {
     }
 }
 
+/// The server's `RESULTSET_SIZE`, at which it cuts a result without saying so.
+async fn most_rows(connection: &mut Connection) -> io::Result<Option<usize>> {
+    let Reply::Array(setting) = connection.call(&["GRAPH.CONFIG", "GET", "RESULTSET_SIZE"]).await?
+    else {
+        return Err(unexpected());
+    };
+    let Some(&Reply::Integer(most_rows)) = setting.last() else { return Err(unexpected()) };
+    Ok(most_rows.try_into().ok())
+}
+
 pub(super) struct Transaction<'a> {
     falkor: &'a Falkor,
     world: &'a WorldName,
-    session: Session,
+    connection: Connection,
+    most_rows: Option<usize>,
     /// The columns of the result that is being read, and how many of its rows are left.
     result: Option<(BoltList, usize)>,
     /// The marker as it was read in the place of a lock.
@@ -150,7 +151,7 @@ impl Transaction<'_> {
         // A world's name has no character that could end the quotes.
         let text = format!("CYPHER world='{}'{parameters}\n{statement}", self.world);
         let (connection, timeout_ms) =
-            (&mut self.session.connection, REPLY_TIMEOUT.as_millis().to_string());
+            (&mut self.connection, REPLY_TIMEOUT.as_millis().to_string());
         connection
             .send(&["GRAPH.QUERY", &self.falkor.graph, &text, "--compact", "TIMEOUT", &timeout_ms])
             .await?;
@@ -165,7 +166,7 @@ impl Transaction<'_> {
         else {
             return Err(unexpected().into());
         };
-        if self.session.most_rows.is_some_and(|most| rows >= most) {
+        if self.most_rows.is_some_and(|most| rows >= most) {
             let fix = "it has cut a result short; run `GRAPH.CONFIG SET RESULTSET_SIZE -1` there";
             return Err(io::Error::other(fix).into());
         }
@@ -183,7 +184,7 @@ impl Transaction<'_> {
 
     pub(super) async fn next_row(&mut self) -> Result<Option<Row>, Error> {
         let Some((columns, left)) = self.result.take() else { return Ok(None) };
-        let reply = self.session.connection.reply().await?;
+        let reply = self.connection.reply().await?;
         // The statistics follow the last row.
         let (Reply::Array(cells), 1..) = (reply, left) else { return Ok(None) };
         self.result = Some((columns.clone(), left - 1));
@@ -216,7 +217,7 @@ impl Transaction<'_> {
         while self.next_row().await?.is_some() {}
         let mut idle = self.falkor.idle.lock();
         if idle.len() < IDLE_CONNECTIONS {
-            idle.push(self.session);
+            idle.push(self.connection);
         }
         Ok(())
     }
