@@ -65,7 +65,9 @@ pub struct Scripted {
 impl Scripted {
     pub async fn start(script: impl Fn(&Request) -> Step + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let url = format!("http://{}/v1", listener.local_addr().expect("an address"));
+        // The client of another test may still be calling a server that had this port.
+        let own = format!("/{}", rand::random::<u32>());
+        let url = format!("http://{}{own}/v1", listener.local_addr().expect("an address"));
         let (requests, script) = (watch::Sender::new(Vec::new()), Arc::new(script));
         let seen = requests.clone();
         let handler = move |uri: Uri, headers: HeaderMap, body: Bytes| async move {
@@ -88,7 +90,8 @@ impl Scripted {
                 }
             }
         };
-        let server = axum::serve(listener, Router::new().fallback(handler));
+        let server =
+            axum::serve(listener, Router::new().nest(&own, Router::new().fallback(handler)));
         Self { url, requests, _task: AbortOnDropHandle::new(tokio::spawn(server.into_future())) }
     }
 
