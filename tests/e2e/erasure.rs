@@ -25,7 +25,7 @@ use crate::{
 const SECRET: &str = "sk-1234abcd";
 
 fn map() -> Value {
-    let nodes = json!({"key": {"affects": ["plan"]}, "plan": {}, "review": {}, "other": {}, "seat[who]": {}});
+    let nodes = json!({"key": {"affects": ["plan"]}, "plan": {}, "review": {}, "other": {}, "seat[who]": {}, "file[path]": {}});
     json!({"nodes": nodes})
 }
 
@@ -326,6 +326,11 @@ async fn no_file_under_mwa_up_holds_an_erased_or_deleted_secret() {
         let is_stored = async || (holders(&machine.data, secret) == stores).then_some(());
         eventually("each store has the secret", is_stored).await;
     }
+    let mut hook = machine.command(&["hook", "host", "--world", "kept"]);
+    hook.current_dir(map_file.parent().unwrap());
+    let edit = json!({"event": "before_tool", "session_id": "s", "tool_name": "write", "tool_input": {"path": erased}});
+    run(hook, &edit.to_string()).await;
+    assert!(holders(&machine.data, &erased).contains("conversations"));
     mwa("erase --text - --yes --world kept", &erased).await;
     assert!(!in_graph(&admin, &erased).await && in_graph(&admin, "_erased_1_").await);
     mwa("audit --world kept", "").await;

@@ -183,7 +183,7 @@ def test_the_hook_of_the_old_manual_is_replaced(machine):
     [
         'mcp_servers.db.command = "db"\nhooks.PreToolUse = [{ hooks = [{ command = "lint" }] }]\n',
         'mcp_servers = { db = { command = "db" } }\nhooks = {}',
-        '[mcp_servers.db]\ncommand = "db"\n[mcp_servers.mwa]\ncommand = "old"\nenv_vars = ["X"]\n',
+        '[mcp_servers.db]\ncommand = "db"\n[mcp_servers.mwa]\ncommand = "/old/mwa"\nenv_vars = ["X"]\n',
     ],
 )
 def test_each_way_to_write_toml_is_edited(machine, text):
@@ -203,6 +203,13 @@ def test_each_way_to_write_toml_is_edited(machine, text):
         ("claude", ".claude/settings.json", "[]", "must hold a JSON object"),
         ("claude", ".claude/settings.json", '{"hooks": []}', "hooks must be an object"),
         ("claude", ".mcp.json", '{"mcpServers": {"mwa": {"url": "x"}}}', "over HTTP"),
+        ("claude", ".mcp.json", '{"mcpServers": {"mwa": {"command": "ssh"}}}', "be replaced"),
+        (
+            "cursor",
+            ".cursor/mcp.json",
+            '{"mcpServers": {"mwa": {"command": "mwa", "args": ["mcp", "--token", "secret"]}}}',
+            "be replaced",
+        ),
         ("cursor", ".cursor/hooks.json", '{"hooks": {"preToolUse": {}}}', "must be a list"),
         ("codex", ".codex/config.toml", 'a = 1\nkey = "secret', "line 2"),
         ("gemini", ".gemini/settings.json", "{}".encode("utf-16"), "save it as UTF-8"),

@@ -13,13 +13,12 @@ use std::{
     time::Duration,
 };
 
-use mwa_protocol::{AgentName, EntityWatch, NodeName, Registered, Revision, Time, WorldName};
+use mwa_protocol::{AgentName, EntityWatch, NodeName, Registered, Revision, Time, WorldName, connection::CONVERSATIONS_FOLDER};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::{changes::Stamp, files};
 
-const FOLDER: &str = "conversations";
 const LOCK_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -111,7 +110,7 @@ impl Record {
     }
 
     pub(crate) fn folder(data: &Path) -> PathBuf {
-        data.join(FOLDER)
+        data.join(CONVERSATIONS_FOLDER)
     }
 
     pub(crate) fn path(data: &Path, key: &str) -> PathBuf {

@@ -17,8 +17,11 @@ pub const API_LEVEL: u16 = 2;
 /// `mwa up` keeps this file of its data folder locked, with its process id in it.
 pub const PID_FILE: &str = "run/up.pid";
 
+/// The folder in which MCP and the hooks keep a record for each conversation.
+pub const CONVERSATIONS_FOLDER: &str = "conversations";
+
 /// A server leaves this file in its data folder when it deletes or rewrites a log. `mwa up` then
-/// removes the files of its Neo4j, and this one.
+/// removes the files of its Neo4j, the records of conversations, and this one.
 pub const REMNANTS_FILE: &str = "remnants";
 
 /// For the CLI and the operator.

@@ -1,6 +1,6 @@
 //! What the set-up adds to a file of settings, and how it finds that again among the user's own.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
@@ -39,7 +39,14 @@ impl Setting {
                     "{} connects over HTTP, where hooks cannot follow it; remove or rename it",
                     path.join(".")
                 );
-                merge(document, &path, value)
+                merge(document, &path, value)?;
+                let merged = document.get(&path).unwrap_or_default();
+                ensure!(
+                    users_words(&own).is_subset(&users_words(&merged)),
+                    "{} has a command or options that would be replaced; remove or rename it",
+                    path.join(".")
+                );
+                Ok(())
             }
             Self::Heading(key, value) => merge(document, &[key], value),
             Self::Item(path, item) => include(document, path, item),
@@ -72,6 +79,26 @@ impl Setting {
             Self::Hooks { .. } => _ = remove_hooks(document, |_, _, _| false),
         }
     }
+}
+
+/// The words of a server's command line, apart from those that any set-up may have written.
+fn users_words(entry: &Value) -> BTreeSet<&str> {
+    let parts = [&entry["command"], &entry["args"]].into_iter();
+    let words = parts.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), |all| all));
+    let mut words = words.filter_map(Value::as_str).peekable();
+    words.next_if(|program| is_mwa(program));
+    let mut users = BTreeSet::new();
+    while let Some(word) = words.next() {
+        match word {
+            "--project" => _ = words.next(),
+            _ => _ = users.insert(word),
+        }
+    }
+    users
+}
+
+fn is_mwa(program: &str) -> bool {
+    Path::new(program).file_name().unwrap_or_default().to_string_lossy().starts_with("mwa")
 }
 
 fn merge(document: &mut dyn Document, path: &[&str], wanted: &Value) -> Result<()> {
@@ -173,6 +200,5 @@ fn is_ours(command: &str) -> bool {
     let words = shlex::split(command).unwrap_or_default();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let ([program, "claim", "check"] | [program, "hook", _, ..]) = words[..] else { return false };
-    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("mwa") && !words[1..].iter().any(|word| word.contains(['&', '|', ';']))
+    is_mwa(program) && !words[1..].iter().any(|word| word.contains(['&', '|', ';']))
 }

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::Path;
 
-use mwa_protocol::connection::REMNANTS_FILE;
+use mwa_protocol::connection::{CONVERSATIONS_FOLDER, REMNANTS_FILE};
 
 use crate::error::Result;
 use crate::{files, neo4j, server};
@@ -22,6 +22,8 @@ pub fn remove(folder: &Path) -> Result<()> {
     for log in ["neo4j/logs", "logs/neo4j.log", "logs/neo4j.log.1"] {
         files::remove(&folder.join(log))?;
     }
+    // They name the nodes and files that each conversation holds.
+    files::remove(&folder.join(CONVERSATIONS_FOLDER))?;
     // NATS hides a deleted stream behind a dot, and may stop before it has removed the files.
     let streams = fs::read_dir(folder.join("nats/jetstream/$G/streams"));
     for stream in streams.into_iter().flatten().flatten() {
