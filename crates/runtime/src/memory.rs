@@ -3,8 +3,9 @@
 //! A world may hold no more than is still free. One that is flooded so takes half at most, two
 //! take a third each, and a quiet world always finds memory.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc};
 
+use foldhash::HashMap;
 use mwa_protocol::WorldName;
 use parking_lot::Mutex;
 
@@ -24,7 +25,7 @@ pub struct Reservation<World: Eq + Hash = WorldName> {
 
 impl<World: Clone + Eq + Hash> MemoryPool<World> {
     pub fn of(bytes: usize) -> Self {
-        Self(Arc::new(Mutex::new(Balance { free: bytes, held: HashMap::new() })))
+        Self(Arc::new(Mutex::new(Balance { free: bytes, held: HashMap::default() })))
     }
 
     pub fn take(&self, world: &World, bytes: usize) -> Option<Reservation<World>> {

@@ -4,11 +4,11 @@
 //! know where the world is. The sequencer takes the other end of each new queue.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use foldhash::HashMap;
 use futures::FutureExt;
 use mwa_protocol::{Answer, Operation, Problem, Register, Request, WorldName};
 use parking_lot::Mutex;

@@ -19,3 +19,10 @@ mod store;
 pub use engine::{BatchEffects, Copier, Engine, INDEX_VERSION, NewWork, Replica, Sealed};
 pub use read::Reader;
 pub use store::{IndexStore, MemoryStore, Row, layered};
+
+/// A set or map of what is mostly one or two items. `collect` would sort them in a list first.
+fn few<T, All: Default + Extend<T>>(items: impl IntoIterator<Item = T>) -> All {
+    let mut all = All::default();
+    all.extend(items);
+    all
+}

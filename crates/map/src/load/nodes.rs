@@ -38,7 +38,7 @@ pub(crate) struct Nodes {
     own: usize,
     /// A node's index is its [`DeclarationId`].
     pub(crate) graph: DiGraph<(), ()>,
-    by_base: HashMap<SmolStr, DeclarationId>,
+    by_base: foldhash::HashMap<SmolStr, DeclarationId>,
     /// Only sentences need it. `None` marks a spelling that several nodes share.
     by_loose_base: OnceLock<HashMap<String, Option<DeclarationId>>>,
 }

@@ -1,7 +1,8 @@
 //! One log's rows and snapshot, with what is needed to tell whether they can be trusted.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Write},
     path::PathBuf,
     sync::{Arc, Weak, mpsc},
     thread,
@@ -10,7 +11,7 @@ use std::{
 use mwa_protocol::Problem;
 use mwa_world::{INDEX_VERSION, IndexStore, Row};
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::{Generation, IndexedMessage, SnapshotStore};
 use crate::isolate::blocking;
@@ -48,19 +49,18 @@ impl Drop for Storing {
     }
 }
 
-/// Puts a number and a checksum, which also covers the index version, before `content`.
-fn with_checksum(number: u64, content: &[u8]) -> Vec<u8> {
-    let mut stored = [&[0; 8][..], &number.to_be_bytes(), content].concat();
-    let checksum = xxh3_64_with_seed(&stored[8..], INDEX_VERSION.into());
-    stored[..8].copy_from_slice(&checksum.to_be_bytes());
-    stored
+/// What goes before `content`: a checksum, which also covers the index version, and a number.
+fn header(number: u64, content: &[u8]) -> Vec<u8> {
+    let mut checksum = Xxh3::with_seed(INDEX_VERSION.into());
+    checksum.update(&number.to_be_bytes());
+    checksum.update(content);
+    [checksum.digest(), number].map(u64::to_be_bytes).concat()
 }
 
 fn verified(stored: &[u8]) -> Option<(u64, &[u8])> {
-    let (checksum, rest) = stored.split_first_chunk()?;
-    let (number, content) = rest.split_first_chunk()?;
-    let sound = u64::from_be_bytes(*checksum) == xxh3_64_with_seed(rest, INDEX_VERSION.into());
-    sound.then_some((u64::from_be_bytes(*number), content))
+    let (number, content) = stored.get(8..)?.split_first_chunk()?;
+    let number = u64::from_be_bytes(*number);
+    stored.starts_with(&header(number, content)).then_some((number, content))
 }
 
 impl DiskStore {
@@ -111,7 +111,7 @@ impl DiskStore {
     fn write_rows(&self, new_rows: &[Row], head: Option<IndexedMessage>) -> Result<(), Problem> {
         let Generation { rows, database, .. } = &*self.generation;
         let head = head.map(|IndexedMessage { sequence, digest }| {
-            with_checksum(sequence, &digest.to_be_bytes())
+            [header(sequence, &digest.to_be_bytes()), digest.to_be_bytes().into()].concat()
         });
         let head = head.as_ref().map(|head| (self.key(HEAD, &[]), head.as_slice()));
         let mut all = head
@@ -158,7 +158,10 @@ impl SnapshotStore for DiskStore {
         let _ = self.in_background(rows.unwrap_or_default(), move |store| {
             let path = store.snapshot_path();
             let partial = path.with_extension("partial");
-            let written = fs::write(&partial, with_checksum(sequence, &snapshot));
+            let written = fs::File::create(&partial).and_then(|mut file| {
+                file.write_all(&header(sequence, &snapshot))?;
+                file.write_all(&snapshot)
+            });
             if let Err(error) = written.and_then(|()| fs::rename(&partial, path)) {
                 let _ = fs::remove_file(partial);
                 tracing::warn!("a snapshot was not saved: {error}");

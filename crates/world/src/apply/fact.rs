@@ -149,19 +149,14 @@ impl Pass<'_> {
 
     /// Logged inputs as they stand after the event's changes.
     pub(super) fn slot_inputs(&mut self, inputs: &[Input]) -> Result<Vec<SlotInput>, Problem> {
-        let resolve = |input: &Input| {
-            let slot = self.slot(&input.node)?;
-            let partial = input.partial;
-            let digest = input.outdated.unwrap_or_else(|| self.world[slot].digest_as(partial));
-            Ok(SlotInput {
-                slot,
-                revision: input.revision,
-                digest,
-                assumed: input.assumed,
-                partial,
-            })
-        };
-        inputs.iter().map(resolve).collect()
+        // They are kept for as long as the fact stands, so the list has no room to spare.
+        let mut resolved = Vec::with_capacity(inputs.len());
+        for &Input { ref node, revision, outdated, assumed, partial } in inputs {
+            let slot = self.slot(node)?;
+            let digest = outdated.unwrap_or_else(|| self.world[slot].digest_as(partial));
+            resolved.push(SlotInput { slot, revision, digest, assumed, partial });
+        }
+        Ok(resolved)
     }
 
     pub(super) fn rest_on(&mut self, id: SlotId, inputs: Vec<SlotInput>) {

@@ -11,7 +11,7 @@ use mwa_protocol::{
 
 use super::Pass;
 use crate::{
-    NewWork,
+    NewWork, few,
     state::{Agent, PendingConflict, Slot, SlotId, SlotInput, World},
 };
 
@@ -133,7 +133,7 @@ fn informs(world: &World, reader: SlotId, inputs: &[SlotInput]) -> BTreeSet<Link
     let nodes = nodes.filter(|slot| slot.declaration.is_some() && slot.version.is_none());
     let link =
         |slot| Link::Informs { input: world.graph_name(slot), reader: world[reader].name.clone() };
-    nodes.map(link).collect()
+    few(nodes.map(link))
 }
 
 impl World {

@@ -11,7 +11,7 @@ use mwa_protocol::{
 
 use super::Pass;
 use crate::state::{
-    Author, Position, SlotId, SlotInput, Support, item_digests, supported_items, union,
+    Author, Position, SlotId, SlotInput, Support, Supporters, item_digests, supported_items, union,
 };
 
 impl Pass<'_> {
@@ -38,7 +38,7 @@ impl Pass<'_> {
             reason: episode.reason.clone(),
             confidence: episode.confidence,
             supports: Vec::new(),
-            supporters: Default::default(),
+            supporters: Supporters::with_capacity(1),
             inputs: Vec::new(),
             abandoned: false,
             reopened: if episode.follows { self.world.revision } else { Revision::UNSET },

@@ -32,10 +32,13 @@ use crate::{
 };
 
 /// The version of the index's rows and of snapshots. After a change, both are rebuilt from the log.
-pub const INDEX_VERSION: u32 = 7;
+pub const INDEX_VERSION: u32 = 8;
 
 /// History is indexed in memory, and goes to the store once there is this much of it.
 const UNFLUSHED_BYTES: usize = 8 * 1024 * 1024;
+
+/// What a slot with a short value takes in a snapshot.
+const USUAL_SLOT_BYTES: usize = 1024;
 
 /// The sequencer's core. For each batch: [`execute`](Self::execute) the operations,
 /// [`seal`](Self::seal) their events, append the commits to the log, and only then let out the
@@ -128,7 +131,12 @@ impl<S: IndexStore> Engine<S> {
     /// The same, as a quick copy that another thread can turn into bytes.
     pub fn snapshot_later(&self) -> Box<dyn FnOnce() -> Vec<u8> + Send> {
         let world = self.world.clone();
-        Box::new(move || serde_json::to_vec(&world).expect("the state is plain data"))
+        Box::new(move || {
+            let slots = world.as_ref().map_or(0, |world| world.slots.len());
+            let mut bytes = Vec::with_capacity(slots * USUAL_SLOT_BYTES);
+            serde_json::to_writer(&mut bytes, &world).expect("the state is plain data");
+            bytes
+        })
     }
 
     pub fn store(&self) -> &S {

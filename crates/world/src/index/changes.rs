@@ -124,7 +124,15 @@ impl<S: IndexStore> Index<S> {
         // Each edit of a list is a new fact, so links to all its inputs would grow with the square.
         let is_long_list = inputs.len() > LISTED
             && world.declaration(id).is_some_and(|node| node.strategy == Strategy::Merge);
-        if !is_new && (is_long_list || inputs == world.based_on(old)) {
+        let is_plain =
+            !is_long_list && position.inputs.iter().all(|it| world[it.slot].family.is_none());
+        let fact = FactRef { node: slot.name.clone(), revision: position.revision };
+        if is_new && is_plain {
+            report.changes.extend(derivations(&fact, inputs).map(Change::Linked));
+            return Ok(());
+        }
+        let old = if is_new { BasedOn::new() } else { world.based_on(old) };
+        if inputs == old {
             return Ok(());
         }
         if is_long_list {
@@ -132,14 +140,19 @@ impl<S: IndexStore> Index<S> {
             let read: BTreeSet<_> = own.map(|input| &input.node).collect();
             inputs.retain(|node, _| read.contains(node));
         }
-        let fact = FactRef { node: slot.name.clone(), revision: position.revision };
         let (series, place) = (Series::Inputs(&slot.name), EntryKey::revision(world.revision));
         let last = if is_new { None } else { self.entry_by(series, place)? };
         let last = last.filter(|(at, _)| at.number >= slot.changed_at().0);
-        let old_links = last.map(|(_, entry)| unpack(&entry)).transpose()?.unwrap_or_default();
-        let links = self.links(world, &fact, inputs)?;
-        if links != old_links {
-            report.relink(&old_links, &links);
+        let old_links: BTreeSet<_> = match &last {
+            Some((_, entry)) => unpack(entry)?,
+            None => derivations(&fact, old).collect(),
+        };
+        let links = match is_long_list && !is_new {
+            true => old_links.clone(),
+            false => self.links(world, &fact, inputs)?,
+        };
+        report.relink(&old_links, &links);
+        if last.map_or(!is_plain, |_| links != old_links) {
             self.tails.append_packed(series, place, &links);
         }
         Ok(())
@@ -157,13 +170,13 @@ impl<S: IndexStore> Index<S> {
                 Some(whole) => {
                     let family = world.graph_name(whole);
                     links.insert(Link::Gathers { fact: fact.clone(), family, revision });
-                    read.extend(self.few_members(world, whole, revision)?);
+                    let members = self.few_members(world, whole, revision)?;
+                    read.extend(members.into_iter().map(|it| (it.node, it.revision)));
                 }
-                None => read.push(FactRef { node, revision }),
+                None => read.push((node, revision)),
             }
         }
-        read.retain(|input| input.revision != Revision::UNSET && input != fact);
-        links.extend(read.into_iter().map(|input| Link::DerivedFrom { fact: fact.clone(), input }));
+        links.extend(derivations(fact, read));
         Ok(links)
     }
 
@@ -196,6 +209,16 @@ impl<S: IndexStore> Index<S> {
         }
         Ok(facts)
     }
+}
+
+fn derivations(
+    fact: &FactRef,
+    inputs: impl IntoIterator<Item = (NodeName, Revision)>,
+) -> impl Iterator<Item = Link> {
+    let inputs = inputs.into_iter().map(|(node, revision)| FactRef { node, revision });
+    inputs
+        .filter(move |input| input.revision != Revision::UNSET && input != fact)
+        .map(|input| Link::DerivedFrom { fact: fact.clone(), input })
 }
 
 /// A database has only so many relationship types, for all of its worlds.

@@ -53,9 +53,14 @@ pub(super) enum Series<'a> {
     Changes,
     /// By revision: those of its changes that push has to look up in the graph.
     Unrouted,
-    /// By revision: the links from the node's fact to its inputs from then on.
+    /// By revision: the links from the node's fact to its inputs from then on. A fact has no entry
+    /// while they are one for each input.
     Inputs(&'a NodeName),
 }
+
+/// Owns the series of which there is one. It is not empty, since on some processors comparing empty
+/// strings takes many times longer.
+const WORLD: &str = "w";
 
 impl<'a> Series<'a> {
     pub const KINDS: usize = 8;
@@ -63,14 +68,14 @@ impl<'a> Series<'a> {
     /// Its kind, and the name of its node or agent.
     pub fn parts(self) -> (usize, &'a str) {
         match self {
-            Self::Events => (0, ""),
+            Self::Events => (0, WORLD),
             Self::Episodes(node) => (1, node.as_str()),
             Self::States(node) => (2, node.as_str()),
             Self::Windows(node) => (3, node.as_str()),
             Self::Notices(agent) => (4, agent.as_str()),
-            Self::Changes => (5, ""),
+            Self::Changes => (5, WORLD),
             Self::Inputs(node) => (6, node.as_str()),
-            Self::Unrouted => (7, ""),
+            Self::Unrouted => (7, WORLD),
         }
     }
 }

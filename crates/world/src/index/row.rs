@@ -1,12 +1,12 @@
 //! What the rows of the index hold.
 
-use itertools::Itertools;
 use mwa_protocol::{
     AgentName, BasedOn, Confidence, Digest, NodeName, Revision, Status, Time, event::Episode,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    few,
     size_cap::SizeCap,
     state::{SlotId, SlotInput, Supporters, World},
 };
@@ -73,7 +73,7 @@ pub(crate) fn supporters(supporters: &Supporters) -> Vec<AgentName> {
 
 impl World {
     pub fn based_on(&self, inputs: &[SlotInput]) -> BasedOn {
-        self.named(inputs).collect()
+        few(self.named(inputs))
     }
 
     fn named(&self, inputs: &[SlotInput]) -> impl Iterator<Item = (NodeName, Revision)> {
@@ -82,7 +82,11 @@ impl World {
     }
 
     fn names_of(&self, ids: impl Iterator<Item = SlotId>) -> Vec<NodeName> {
-        ids.map(|id| self[id].name.clone()).sorted().dedup().collect()
+        let mut names = Vec::new();
+        ids.for_each(|id| names.push(self[id].name.clone()));
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
     /// The members that these inputs leave out, if none of the inputs has changed.

@@ -3,8 +3,9 @@
 //! Every write adds to several, so an entry must cost far less than a row of the store. Entries
 //! gather in blocks, and each block is one row, under its series and the place of its first entry.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::borrow::Cow;
 
+use foldhash::HashMap;
 use mwa_protocol::Problem;
 use serde::Serialize;
 use smol_str::SmolStr;

@@ -17,7 +17,7 @@ use super::{
     page::{after_name, at_revision, name_cursor, page},
 };
 use crate::{
-    IndexStore,
+    IndexStore, few,
     index::{NodeState, Recorded, unreadable},
 };
 
@@ -186,7 +186,7 @@ impl<S: IndexStore> Reader<'_, S> {
             confidence: fact.confidence,
             reason,
             supporters: fact.supporters,
-            inputs: fact.inputs.into_iter().collect(),
+            inputs: few(fact.inputs),
             assumed: fact.assumed,
             missing: fact.missing,
             belongs_to: fact.belongs_to,

@@ -10,19 +10,18 @@ mod evidence;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
-use mwa_protocol::{AgentName, Confidence, Criteria, Digest, Weights};
+use mwa_protocol::{Confidence, Criteria, Digest, Weights};
 use serde::{Deserialize, Serialize};
 
 use self::counts::Counts;
 use self::evidence::Evidence;
+pub use crate::state::Supporters;
 
 /// One value that could stand, with all who back it.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
     pub value: Digest,
-    pub supporters: &'a BTreeMap<AgentName, Confidence>,
+    pub supporters: &'a Supporters,
     /// Its node's impact weight, which differs only in a conflict across nodes.
     pub impact: f64,
     /// The share of the node's set parents on whose current values it rests; 1 with no parents.

@@ -8,11 +8,11 @@ use super::*;
 
 const THRESHOLD: f64 = 0.85;
 
-struct Node(IndexMap<Digest, BTreeMap<AgentName, Confidence>>);
+struct Node(IndexMap<Digest, Supporters>);
 
 impl Node {
     fn new(claims: &str) -> Self {
-        let mut values = IndexMap::<_, BTreeMap<_, _>>::new();
+        let mut values = IndexMap::<_, Supporters>::new();
         for claim in claims.split_whitespace() {
             let (claim, confidence) = claim.split_once('@').unwrap_or((claim, "0.8"));
             let (agent, value) = claim.split_once(':').unwrap();

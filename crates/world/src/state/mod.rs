@@ -34,6 +34,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 #[cfg(test)]
 pub(crate) use self::slots::SLOT_VISITS;
+pub use self::support::Supporters;
 pub(crate) use self::{
     clock::ClockSetbacks,
     conflict::{Challenger, PendingConflict, Waiter},

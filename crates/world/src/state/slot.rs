@@ -87,7 +87,7 @@ pub(crate) struct Slot {
 }
 
 /// Most of a slot is empty most of the time, and a snapshot leaves that out.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -133,21 +133,30 @@ pub(crate) struct Standing {
     pub position: Position,
     pub valid_from: Time,
     /// A person ruled for it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ruled: bool,
     /// The value before it, if the inputs had not changed in between.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced: Option<Digest>,
     /// It brought back the value that its predecessor had replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub reverts: bool,
     /// Its supports have changed, and the log has yet to say what it rests on now.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub inputs_pending: bool,
     /// It is adrift because a run no longer writes it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub was_swept: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub has_unsupported_items: bool,
     /// Edits of a `merge` list since it was last logged whole.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub edits: u32,
     /// The failed members that it was made without.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<NodeName>,
     /// The earlier answer that the cache repeated for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached: Option<Revision>,
 }
 
@@ -158,8 +167,10 @@ pub(crate) struct SlotInput {
     pub revision: Revision,
     pub digest: Digest,
     /// A parent that the author did not list.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub assumed: bool,
     /// A family without its stuck members.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub partial: bool,
 }
 
@@ -169,6 +180,7 @@ pub(crate) struct Change {
     pub revision: Revision,
     pub valid_from: Time,
     pub agent: AgentName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
@@ -177,6 +189,7 @@ pub(crate) struct Change {
 pub(crate) struct Chain {
     /// The change that started it.
     pub root: Revision,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub laps: u32,
 }
 

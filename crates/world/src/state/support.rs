@@ -2,22 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use litemap::LiteMap;
 use mwa_protocol::{
     AgentName, Confidence, Digest, Item, Revision, Value,
     event::{Role, RunRef},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{SlotId, SlotInput, World};
+use super::{SlotId, SlotInput, World, slot::is_default};
 
 /// In the arbiter's score an agent is one voice, however many supports it gives.
-pub(crate) type Supporters = BTreeMap<AgentName, Confidence>;
+pub type Supporters = LiteMap<AgentName, Confidence>;
 
 /// Who gives a support.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Author {
     pub agent: AgentName,
     /// The node whose run wrote it beside its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<SlotId>,
 }
 
@@ -40,12 +42,16 @@ impl Author {
 pub(crate) struct Support {
     pub author: Author,
     /// The owner's run that last gave it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub run: Revision,
     /// It is the answer of a run for this very node.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_answer: bool,
     pub confidence: Confidence,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<SlotInput>,
     /// The items that it backs, once a `merge` list has been edited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub items: Option<BTreeSet<Digest>>,
 }
 
@@ -55,6 +61,7 @@ pub(crate) struct Position {
     pub revision: Revision,
     pub agent: AgentName,
     pub value: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The highest that any supporter has stated.
     pub confidence: Confidence,
@@ -62,10 +69,13 @@ pub(crate) struct Position {
     /// Follows from `supports`.
     pub supporters: Supporters,
     /// What its staleness follows: the inputs of one support or, for a list, those of several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<SlotInput>,
     /// It has no support left, and the last one was a run's, so it falls.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub abandoned: bool,
     /// When the rules last brought it back.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub reopened: Revision,
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use itertools::{EitherOrBoth, Itertools};
 use mwa_map::{DeclarationId, Grouping, HarnessMap};
 use mwa_protocol::{Code, NodeName, Problem, SEARCHES};
 
@@ -65,7 +66,8 @@ impl World {
 
     /// Refuses a member that would be in no group, here or further down, since nothing would miss it.
     pub fn check_groups(&self, node: &NodeName, declared: DeclarationId) -> Result<(), Problem> {
-        let mut pending = Vec::from_iter(node.split().1.map(|key| (declared, key.to_owned())));
+        let key = node.split().1.filter(|_| !self.map.declaration(declared).children.is_empty());
+        let mut pending = Vec::from_iter(key.map(|key| (declared, key.to_owned())));
         let mut seen = BTreeSet::new();
         while let Some((id, key)) = pending.pop() {
             let declaration = self.map.declaration(id);
@@ -240,15 +242,23 @@ impl World {
 
     /// Replaces the inputs of the standing fact. Gives the cycles that this may have changed.
     pub fn rest_on(&mut self, id: SlotId, inputs: Vec<SlotInput>) -> Vec<Arc<Cycle>> {
-        let slots = |inputs: &[SlotInput]| BTreeSet::from_iter(inputs.iter().map(|it| it.slot));
-        let old = slots(self[id].inputs());
+        let slots = |inputs: &[SlotInput]| {
+            let mut slots = Vec::from_iter(inputs.iter().map(|it| it.slot));
+            slots.sort_unstable();
+            slots.dedup();
+            slots
+        };
         let Some(fact) = &mut self[id].fact else { return Vec::new() };
-        let new = slots(&inputs);
+        let (old, new) = (slots(&fact.position.inputs), slots(&inputs));
         // A search that goes back along inputs must find none without its edge.
-        fact.position.inputs.retain(|input| new.contains(&input.slot));
+        fact.position.inputs.retain(|input| new.binary_search(&input.slot).is_ok());
         let mut changed = Vec::new();
-        for &input in old.symmetric_difference(&new) {
-            let is_new = new.contains(&input);
+        for found in old.into_iter().merge_join_by(new, SlotId::cmp) {
+            let (input, is_new) = match found {
+                EitherOrBoth::Left(input) => (input, false),
+                EitherOrBoth::Right(input) => (input, true),
+                EitherOrBoth::Both(..) => continue,
+            };
             let edit = |world: &mut Self| match is_new {
                 true => _ = world[input].dependants.insert(id),
                 false => _ = world[input].dependants.remove(&id),
