@@ -13,7 +13,10 @@ use std::{
     time::Duration,
 };
 
-use mwa_protocol::{AgentName, EntityWatch, NodeName, Registered, Revision, Time, WorldName, connection::CONVERSATIONS_FOLDER};
+use mwa_protocol::{
+    AgentName, EntityWatch, NodeName, Registered, Revision, Time, WorldName,
+    connection::CONVERSATIONS_FOLDER,
+};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 

@@ -1,6 +1,9 @@
 //! Executes calls, and keeps their answers until the log has what they rest on.
 
-use std::time::Duration;
+use std::{
+    thread::{self, JoinHandle},
+    time::Duration,
+};
 
 use mwa_protocol::{Answer, Code, GetSummary, Operation, Problem, Revision};
 use tokio::time::Instant;
@@ -93,6 +96,11 @@ impl<S: SequencerIo> WorldSequencer<'_, S> {
                 self.followers.search(search.clone(), *call);
                 return Ok(());
             }
+            Ask::Run(Operation::ApplyMap(request)) if request.preview && !is_alone => {
+                self.inbox.put_back([call]);
+                batch.is_closed = true;
+                return Ok(());
+            }
             Ask::Run(operation) | Ask::Reread(operation, _) => operation.clone(),
             Ask::Status | Ask::Reproject => GetSummary {}.into(),
             _ if is_alone => return Err(Stop::Administer(call)),
@@ -102,6 +110,14 @@ impl<S: SequencerIo> WorldSequencer<'_, S> {
                 return Ok(());
             }
         };
+        // Each copy costs as much memory as the world, so a second preview is done in turn.
+        if self.preview.as_ref().is_none_or(JoinHandle::is_finished)
+            && let Some(work) = self.state.engine.preview_later(&operation)
+        {
+            let answer = move || call.answer(catching(work).flatten().map(CallOutput::Answer));
+            self.preview = thread::Builder::new().spawn(answer).ok();
+            return Ok(());
+        }
         let before = self.state.engine.revision();
         let asked_at = if let Ask::Reread(_, at) = call.ask { at } else { before };
         let is_long = self.state.engine.may_take_long(&operation);

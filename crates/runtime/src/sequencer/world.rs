@@ -3,7 +3,7 @@
 //! Whatever arrives while a commit is in flight is executed meanwhile, and forms the next. No
 //! answer, notice or verdict leaves before the log holds everything that it could depend on.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, thread::JoinHandle, time::Duration};
 
 use mwa_protocol::{Problem, Time, WorldName};
 use mwa_world::BatchEffects;
@@ -55,6 +55,8 @@ pub(super) struct WorldSequencer<'a, S: SequencerIo> {
     pub recent: RecentNotices,
     pub followers: S::Followers,
     pub observer: Observer,
+    /// The thread that is previewing a map.
+    pub preview: Option<JoinHandle<()>>,
     /// The server is stopping, so no call is made to wait any more.
     pub stopping: bool,
 }
@@ -90,6 +92,7 @@ pub async fn sequence<S: SequencerIo>(
         recent: RecentNotices::default(),
         followers,
         observer,
+        preview: None,
         stopping: false,
     };
     let Err(stop) = sequencer.serve().await;

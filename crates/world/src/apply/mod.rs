@@ -21,6 +21,7 @@ mod rival;
 mod route;
 mod run;
 mod staleness;
+mod structure;
 mod support;
 mod written;
 
@@ -33,7 +34,7 @@ use mwa_protocol::{
 };
 
 pub(crate) use self::report::Report;
-use self::{rank_set::RankSet, report::Structure};
+use self::{rank_set::RankSet, structure::Structure};
 use crate::state::{SlotId, World};
 
 /// One event on its way into the state.
@@ -126,7 +127,7 @@ impl World {
             Body::Claimed { claim } => pass.claimed(claim)?,
             Body::Released { token, expired, again } => pass.released(*token, *expired, *again)?,
         }
-        pass.report_structure(&structure, &event.body);
+        pass.report_structure(structure, &event.body);
         pass.note_knowledge(event);
         pass.propagate_changes();
         // A member that turns out to be due makes its family stale, which takes another round.

@@ -1,6 +1,6 @@
-//! Foresees work that may be long, so that it need not hold up the worlds that share its thread.
+//! Foresees work that may be long, so that it need not hold up other work.
 
-use mwa_protocol::{NodeName, Operation};
+use mwa_protocol::{Answer, NodeName, Operation, Problem};
 
 use super::Engine;
 use crate::{
@@ -44,6 +44,17 @@ impl<S: IndexStore> Engine<S> {
             | Operation::GetRoutes(_) => large.is_some(),
             _ => false,
         }
+    }
+
+    /// For the preview of a map in a large world: its work, which another thread can do on a copy.
+    pub fn preview_later(
+        &self,
+        operation: &Operation,
+    ) -> Option<impl FnOnce() -> Result<Answer, Problem> + Send + use<S>> {
+        let Operation::ApplyMap(request) = operation else { return None };
+        let world = self.current().filter(|it| request.preview && it.slots.len() >= MANY_NODES)?;
+        let (world, request) = (world.clone(), request.clone());
+        Some(move || world.preview_map(request).map(Answer::from))
     }
 
     /// Whether the last [`seal`](Self::seal) left nodes for the next one to ask for.

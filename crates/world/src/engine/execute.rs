@@ -1,9 +1,9 @@
 //! Takes each operation from the rules, through its event, to its answer.
 
 use mwa_protocol::{
-    Acknowledged, Acquired, Advise, AgentName, Answer, Claim, Code, Conflict, Create, Created,
-    Digest, Judge, Judged, NodeName, Operation, Problem, Register, Registered, Resolve, Resume,
-    Resumed, Revision, Time, Watch, Write,
+    Acknowledged, Acquired, Advise, AgentName, Answer, ApplyMap, Claim, Code, Conflict, Create,
+    Created, Digest, Judge, Judged, MapChange, NodeName, Operation, Problem, Register, Registered,
+    Resolve, Resume, Resumed, Revision, Time, Watch, Write,
     event::{Body, Event, FORMAT, Outcome, Verdict, Written},
 };
 use serde::Serialize;
@@ -64,11 +64,10 @@ impl<S: IndexStore> Engine<S> {
     ) -> Result<Answer, Problem> {
         Ok(match operation {
             Operation::Create(create) => self.create(create, now)?.into(),
-            Operation::ApplyMap(request) => {
-                let (change, body) = self.rules(now)?.apply_map(request)?;
-                self.acknowledge(body, now)?;
-                change.into()
+            Operation::ApplyMap(request) if request.preview => {
+                self.world()?.clone().preview_map(request)?.into()
             }
+            Operation::ApplyMap(request) => self.apply_map(request, now)?.into(),
             Operation::Write(write) => {
                 let write = Write { wait_ms: None, ..write };
                 let identity = Identity::of(&write.agent, write.id.as_ref(), &write);
@@ -194,6 +193,15 @@ impl<S: IndexStore> Engine<S> {
         let body = self.world.is_none().then_some(Body::Created { map, format: Some(FORMAT) });
         self.acknowledge(body, now)
             .map(|Acknowledged { changed, revision }| Created { created: changed, revision })
+    }
+
+    fn apply_map(&mut self, request: ApplyMap, now: Time) -> Result<MapChange, Problem> {
+        let (change, body) = self.world()?.map_change(request)?;
+        let Some(body) = body else { return Ok(change) };
+        let fresh = self.world()?.fresh_facts();
+        let revision = self.stage(body, now)?.revision;
+        let stale = self.world()?.stale_among(fresh);
+        Ok(MapChange { applied: true, revision, stale, ..change })
     }
 
     /// Logs a write, unless its `id` shows that it is in the log already.
