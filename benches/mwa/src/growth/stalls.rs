@@ -71,6 +71,9 @@ pub async fn longest(rig: &Rig, size: usize) -> Result<Vec<(&'static str, f64)>>
     let mut map = fan("style", "review[key]");
     map["nodes"]["goal"] = json!({"affects": ["plan"]});
     (map["nodes"]["plan"], map["nodes"]["task[key]"]) = (json!({}), json!({}));
+    let preview = job.call::<ApplyMap>(json!({"map": map, "preview": true}));
+    let preview = bystander.during("the preview of a map", preview).await?;
+    ensure!(!preview.difference.is_empty(), "the preview shows no difference");
     let change =
         bystander.during("a map change", job.call::<ApplyMap>(json!({"map": map}))).await?;
     ensure!(change.applied, "the map was not changed");

@@ -4,7 +4,7 @@ mod text;
 
 use std::{
     fmt,
-    ops::Deref,
+    ops::{BitXorAssign, Deref},
     sync::{Arc, LazyLock, OnceLock},
 };
 
@@ -74,6 +74,13 @@ impl Digest {
             return self;
         }
         Self(self.0 ^ xxh3_128(&[member.as_bytes(), &value.0.to_be_bytes()].concat()))
+    }
+}
+
+/// Toggles all the members that were toggled to make `members`.
+impl BitXorAssign for Digest {
+    fn bitxor_assign(&mut self, members: Self) {
+        self.0 ^= members.0;
     }
 }
 

@@ -114,10 +114,11 @@ impl Pass<'_> {
         let slot = &mut self.world[whole];
         slot.chain.root = slot.chain.root.max(root);
         if let Some(family) = &mut slot.family {
-            for digest in [&mut family.digest, &mut family.partial_digest] {
-                *digest =
-                    digest.toggle_member(name.as_str(), before).toggle_member(name.as_str(), after);
-            }
+            let change = Digest::UNSET
+                .toggle_member(name.as_str(), before)
+                .toggle_member(name.as_str(), after);
+            family.digest ^= change;
+            family.partial_digest ^= change;
             family.set = family.set + gained - lost;
             family.revision = revision;
             family.withheld.extend(is_withheld.then_some(id));

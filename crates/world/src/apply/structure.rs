@@ -23,29 +23,26 @@ pub(super) struct Structure {
 }
 
 impl Structure {
-    /// The part that `body` can change, apart from the members and readers of a new map.
-    pub fn of(world: &World, body: &Body) -> Self {
-        let mut structure = Self::default();
+    /// The part that `body` can change, if any, apart from the members and readers of a new map.
+    pub fn of(world: &World, body: &Body) -> Option<Self> {
         match body {
-            Body::Created { .. } | Body::MapChanged { .. }
-                if world.map_revision != Revision::UNSET =>
-            {
-                let map = &world.map;
-                map.declarations().iter().for_each(|it| structure.add_declared(map, it));
-                let read = world.slots.iter().filter(|(_, slot)| !slot.dependants.is_empty());
-                let inputs = read.filter_map(|(id, slot)| Some((id, world.input_name(slot)?)));
-                (structure.map, structure.inputs) = (Some(map.clone()), inputs.collect());
-                world.agents.iter().for_each(|(name, it)| structure.add_agent(world, name, it));
-            }
+            Body::Created { .. } if world.map_revision == Revision::UNSET => Some(Self::default()),
+            Body::Created { .. } | Body::MapChanged { .. } => Some(Self::of_map(world)),
             Body::Registered { agent: name, .. } => {
-                world
-                    .agents
-                    .get(name)
-                    .into_iter()
-                    .for_each(|it| structure.add_agent(world, name, it));
+                let (mut structure, agent) = (Self::default(), world.agents.get(name));
+                agent.into_iter().for_each(|it| structure.add_agent(world, name, it));
+                Some(structure)
             }
-            _ => {}
+            _ => None,
         }
+    }
+
+    fn of_map(world: &World) -> Self {
+        let read = world.slots.iter().filter(|(_, slot)| !slot.dependants.is_empty());
+        let inputs = read.filter_map(|(id, slot)| Some((id, world.input_name(slot)?))).collect();
+        let mut structure = Self { map: Some(world.map.clone()), inputs, ..Self::default() };
+        world.map.declarations().iter().for_each(|it| structure.add_declared(&world.map, it));
+        world.agents.iter().for_each(|(name, it)| structure.add_agent(world, name, it));
         structure
     }
 
@@ -134,11 +131,12 @@ fn declared(declaration: &Declaration) -> Declared {
 }
 
 impl Pass<'_> {
-    pub(super) fn report_structure(&mut self, mut old: Structure, body: &Body) {
+    pub(super) fn report_structure(&mut self, old: Option<Structure>, body: &Body) {
+        let Some(mut old) = old else { return self.report_readers() };
         if let Body::Registered { watches, produces, .. } = body {
             watches.iter().chain(produces).for_each(|node| self.name_if_undeclared(node));
         }
-        let mut new = Structure::of(self.world, body);
+        let mut new = Structure::of(self.world, body).unwrap_or_default();
         match old.map.take() {
             Some(old_map) => {
                 self.add_moved_members(&old_map, &mut old, &mut new);

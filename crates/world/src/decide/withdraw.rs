@@ -1,5 +1,7 @@
 //! Finds what withdrawing one agent's facts would do.
 
+use std::ops::Bound;
+
 use mwa_protocol::{AgentName, Withdrawal};
 
 use crate::state::{Author, SlotId, World};
@@ -16,7 +18,7 @@ impl World {
 
     /// A fact that another agent supports too is that agent's as well, and stays.
     pub fn withdrawal(&self, agent: &AgentName) -> Withdrawal {
-        let backed = self.names.values().copied().filter(|&id| {
+        let backed = self.names.onwards(Bound::Unbounded).map(|(_, &id)| id).filter(|&id| {
             self[id].position().is_some_and(|fact| fact.supporters.contains_key(agent))
         });
         let (own, shared): (Vec<_>, Vec<_>) = backed.partition(|&id| self.is_only_by(agent, id));

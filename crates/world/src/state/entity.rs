@@ -100,8 +100,7 @@ impl World {
         start: Bound<&str>,
         with_built_ins: bool,
     ) -> impl Iterator<Item = (&'a NodeName, &'a SlotId)> + use<'a> {
-        let from = |start: Bound<&str>| self.names.range::<str, _>((start, Bound::Unbounded));
-        let mut names = from(start);
+        let mut names = self.names.onwards(start);
         std::iter::from_fn(move || {
             loop {
                 let (name, id) = names.next()?;
@@ -110,7 +109,7 @@ impl World {
                 }
                 // A backslash is the character after the bracket that every member has next.
                 let after = format!("{}\\", name.split().0);
-                names = from(Bound::Included(after.as_str()));
+                names = self.names.onwards(Bound::Included(after.as_str()));
             }
         })
     }

@@ -11,6 +11,7 @@ mod evidence;
 #[cfg(debug_assertions)]
 mod invariants;
 mod lineage;
+mod names;
 mod producer;
 mod readiness;
 mod retired;
@@ -69,7 +70,7 @@ pub(crate) struct World {
     pub routes_revision: Revision,
     pub slots: Slots,
     pub retired: Retired,
-    pub names: BTreeMap<NodeName, SlotId>,
+    pub names: names::Names,
     /// The nodes that the graph has besides the declared ones: members that an episode, an input or
     /// a registration has named, with their groups and built-in families.
     pub named: BTreeSet<NodeName>,
@@ -124,7 +125,7 @@ impl World {
             routes_revision: Revision::UNSET,
             slots: Slots::default(),
             retired: Retired::default(),
-            names: BTreeMap::new(),
+            names: Default::default(),
             named: BTreeSet::new(),
             routing: Default::default(),
             facts: 0,
@@ -154,7 +155,7 @@ impl World {
     }
 
     pub fn id(&self, name: &str) -> Option<SlotId> {
-        self.names.get(name).copied()
+        self.names.get(name)
     }
 
     pub fn slot(&self, name: &str) -> Option<&Slot> {

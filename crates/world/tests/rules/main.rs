@@ -19,6 +19,7 @@ mod oracle;
 mod pacing;
 mod pipeline;
 mod random;
+mod remapping;
 mod runs;
 mod searches;
 mod shifting;

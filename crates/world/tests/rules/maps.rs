@@ -82,3 +82,19 @@ fn a_redo_is_sent_anew_when_its_parents_change() {
     table.call(apply(graph("b"), false));
     assert!(table.redo("p").inputs.is_empty());
 }
+
+#[test]
+fn a_large_world_is_previewed_on_a_copy_that_later_writes_do_not_reach() {
+    let mut table = Table::of("style part[k]").without_twin();
+    for key in 0..2000 {
+        table.write("x", &format!("part[{key}]"), 1);
+    }
+    table.write("x", "style", 1);
+    let preview = apply(graph("style>part[k]"), true);
+    let expected = table.call(preview.clone());
+    assert_eq!(expected.stale.len(), 2000);
+    assert!(table.engine.preview_later(&apply(graph("style"), false).into()).is_none());
+    let later = table.engine.preview_later(&preview.into()).unwrap();
+    table.write("x", "part[late]", 1);
+    assert_eq!(later(), Ok(expected.into()));
+}
