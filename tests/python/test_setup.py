@@ -183,7 +183,7 @@ def test_the_hook_of_the_old_manual_is_replaced(machine):
     [
         'mcp_servers.db.command = "db"\nhooks.PreToolUse = [{ hooks = [{ command = "lint" }] }]\n',
         'mcp_servers = { db = { command = "db" } }\nhooks = {}',
-        '[mcp_servers.db]\ncommand = "db"\n[mcp_servers.mwa]\ncommand = "/old/mwa"\nenv_vars = ["X"]\n',
+        '[mcp_servers.db]\ncommand = "db"\n[mcp_servers.mwa]\ncommand = "/mwa"\nenv_vars = ["X"]\n',
     ],
 )
 def test_each_way_to_write_toml_is_edited(machine, text):
@@ -204,6 +204,7 @@ def test_each_way_to_write_toml_is_edited(machine, text):
         ("claude", ".claude/settings.json", '{"hooks": []}', "hooks must be an object"),
         ("claude", ".mcp.json", '{"mcpServers": {"mwa": {"url": "x"}}}', "over HTTP"),
         ("claude", ".mcp.json", '{"mcpServers": {"mwa": {"command": "ssh"}}}', "be replaced"),
+        ("claude", ".mcp.json", '{"mcpServers": {"mwa": {"command": "./mwa"}}}', "be replaced"),
         (
             "cursor",
             ".cursor/mcp.json",

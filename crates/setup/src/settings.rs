@@ -43,7 +43,8 @@ impl Setting {
                 let merged = document.get(&path).unwrap_or_default();
                 ensure!(
                     users_words(&own).is_subset(&users_words(&merged)),
-                    "{} has a command or options that would be replaced; remove or rename it",
+                    "{} has a command or options that would be replaced; remove it, and add your \
+                     options after those that the set-up writes",
                     path.join(".")
                 );
                 Ok(())
@@ -86,7 +87,8 @@ fn users_words(entry: &Value) -> BTreeSet<&str> {
     let parts = [&entry["command"], &entry["args"]].into_iter();
     let words = parts.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), |all| all));
     let mut words = words.filter_map(Value::as_str).peekable();
-    words.next_if(|program| is_mwa(program));
+    // No set-up writes a relative path, so that is a wrapper.
+    words.next_if(|it| is_mwa(it) && (Path::new(it).is_absolute() || !it.contains('/')));
     let mut users = BTreeSet::new();
     while let Some(word) = words.next() {
         match word {
