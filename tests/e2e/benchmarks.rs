@@ -43,7 +43,7 @@ async fn the_benchmarks_of_size_run_on_servers_of_their_own() {
     check(&server, "history --small 20 --large 300 --samples 10", 4).await;
     check(&server, "agents --small 2 --large 20 --writes 10", 1).await;
     check(&server, "restart --small 20 --large 200 --rounds 1", 3).await;
-    check(&server, "growth --size 100", 18).await;
+    check(&server, "growth --size 100", 19).await;
     check(&server, "worlds --worlds 3 --watch 100ms", 2).await;
 }
 
