@@ -68,6 +68,6 @@ pub use transfer::*;
 pub use value::{Digest, Item, Value, each_item};
 pub use view::*;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -70,6 +70,15 @@ impl Ask {
         }
     }
 
+    /// Whether it waits until all calls before it are committed.
+    pub fn runs_alone(&self) -> bool {
+        match self {
+            Self::Run(Operation::ApplyMap(request)) => request.preview,
+            Self::Run(_) | Self::Reread(..) | Self::Status | Self::Reproject => false,
+            Self::Delete | Self::Erase(_) | Self::Move(_) => true,
+        }
+    }
+
     /// Whether it may be asked again when nobody knows if it ran.
     pub fn is_repeatable(&self) -> bool {
         match self {

@@ -91,24 +91,19 @@ impl<S: SequencerIo> WorldSequencer<'_, S> {
             return Ok(());
         }
         let is_alone = batch.calls.is_empty() && self.state.is_logged();
+        if call.ask.runs_alone() && !is_alone {
+            self.inbox.put_back([call]);
+            batch.is_closed = true;
+            return Ok(());
+        }
         let operation = match &call.ask {
             Ask::Run(Operation::Search(search)) => {
                 self.followers.search(search.clone(), *call);
                 return Ok(());
             }
-            Ask::Run(Operation::ApplyMap(request)) if request.preview && !is_alone => {
-                self.inbox.put_back([call]);
-                batch.is_closed = true;
-                return Ok(());
-            }
             Ask::Run(operation) | Ask::Reread(operation, _) => operation.clone(),
             Ask::Status | Ask::Reproject => GetSummary {}.into(),
-            _ if is_alone => return Err(Stop::Administer(call)),
-            Ask::Delete | Ask::Erase(_) | Ask::Move(_) => {
-                self.inbox.put_back([call]);
-                batch.is_closed = true;
-                return Ok(());
-            }
+            Ask::Delete | Ask::Erase(_) | Ask::Move(_) => return Err(Stop::Administer(call)),
         };
         // Each copy costs as much memory as the world, so a second preview is done in turn.
         if self.preview.as_ref().is_none_or(JoinHandle::is_finished)

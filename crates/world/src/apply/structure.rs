@@ -219,7 +219,7 @@ impl Pass<'_> {
         }
     }
 
-    /// The whole structure is then compared, so no part of it is reported by itself.
+    /// What it changes is then reported together, and no node by itself.
     fn has_new_map(&self) -> bool {
         self.world.map_revision == self.world.revision
     }

@@ -135,8 +135,7 @@ impl<S: IndexStore> Rules<'_, S> {
         let id = world.id(node.as_str());
         let is_new_group = || world.parent_names(&draft.node, draft.declared).contains(node);
         let is_new_group = id.is_none() && world.family_of_group(node).is_some() && is_new_group();
-        let is_family = |id: SlotId| world[id].family.is_some() && world[id].declaration.is_some();
-        let whole = is_new_group || id.is_some_and(is_family);
+        let whole = is_new_group || world.family_named(node).is_some();
         // A node that has left the map since it was read has changed, which is no mistake.
         if id.is_none() && !is_new_group {
             world.map.resolve(node)?;

@@ -1,5 +1,6 @@
 //! What the rows of the index hold.
 
+use itertools::Itertools;
 use mwa_protocol::{
     AgentName, BasedOn, Confidence, Digest, NodeName, Revision, Status, Time, event::Episode,
 };
@@ -82,11 +83,7 @@ impl World {
     }
 
     fn names_of(&self, ids: impl Iterator<Item = SlotId>) -> Vec<NodeName> {
-        let mut names = Vec::new();
-        ids.for_each(|id| names.push(self[id].name.clone()));
-        names.sort_unstable();
-        names.dedup();
-        names
+        ids.map(|id| self[id].name.clone()).sorted().dedup().collect()
     }
 
     /// The members that these inputs leave out, if none of the inputs has changed.

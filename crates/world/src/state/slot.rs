@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mwa_protocol::{AgentName, Digest, NodeName, Revision, Time, Value};
+use mwa_protocol::{AgentName, Digest, NodeName, Revision, Time, Value, is_default};
 use serde::{Deserialize, Serialize};
 
 use super::{Author, Debounce, NodeCost, Position, Runs, Version};
@@ -14,6 +14,8 @@ pub(crate) struct SlotId(pub usize);
 
 /// A plain node, a member of a family, or a family as a whole (under its bare name), on which a
 /// fan-in rests. A group is a family of some of the members, and a producer's version has a slot too.
+///
+/// Most of a slot is empty most of the time, and a snapshot leaves that out.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Slot {
     pub name: NodeName,
@@ -84,11 +86,6 @@ pub(crate) struct Slot {
     /// It blocks because it has failed, or something that it waits for has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stuck: bool,
-}
-
-/// Most of a slot is empty most of the time, and a snapshot leaves that out.
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

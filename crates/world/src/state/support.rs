@@ -6,10 +6,11 @@ use litemap::LiteMap;
 use mwa_protocol::{
     AgentName, Confidence, Digest, Item, Revision, Value,
     event::{Role, RunRef},
+    is_default,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{SlotId, SlotInput, World, slot::is_default};
+use super::{SlotId, SlotInput, World};
 
 /// In the arbiter's score an agent is one voice, however many supports it gives.
 pub type Supporters = LiteMap<AgentName, Confidence>;
