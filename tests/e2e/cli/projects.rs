@@ -68,6 +68,21 @@ async fn a_new_map_is_previewed_before_it_applies() {
 }
 
 #[tokio::test]
+async fn a_map_that_many_facts_violate_shows_the_first() {
+    let shell = Shell(Server::start().await);
+    let save = |item| {
+        shell.save("map.json", json!({"domain": "w", "nodes": {"item[key]": item}}).to_string())
+    };
+    save(json!({}));
+    shell.ok("world create map.json", &[]).await;
+    for key in 0..22 {
+        shell.ok(&format!("write item[{key}] text"), &[]).await;
+    }
+    save(json!({"schema": {"type": "integer"}}));
+    shell.check("world apply map.json", 3, &["item[19]", "And 2 more"]).await;
+}
+
+#[tokio::test]
 async fn the_local_token_goes_only_to_its_own_server() {
     let (server, home) = (Server::start().await, fixture::scratch_folder());
     check(mwa(&home), "status", 7, &["mwa up"]).await;

@@ -15,6 +15,8 @@ use crate::{
     output::{self, Line, Tone, count},
 };
 
+const VIOLATIONS_SHOWN: usize = 20;
+
 /// Create, list, change or delete worlds
 #[derive(clap::Args)]
 pub struct Args {
@@ -132,9 +134,11 @@ fn consequences(change: &MapChange) -> impl Iterator<Item = Line> {
     let touched = touched.into_iter().filter(|(_, nodes)| !nodes.is_empty());
     let touched =
         touched.map(|(label, nodes)| Line::new(Tone::Warning, label).plain(narration::some(nodes)));
-    let violations =
-        change.violations.iter().map(|text| Line::new(Tone::Bad, "Violation: ").plain(text));
-    differences.chain(touched).chain(violations)
+    let violations = change.violations.iter().take(VIOLATIONS_SHOWN);
+    let violations = violations.map(|text| Line::new(Tone::Bad, "Violation: ").plain(text));
+    let unshown = change.violations.len().saturating_sub(VIOLATIONS_SHOWN);
+    let more = (unshown > 0).then(|| format!("And {unshown} more, which --json lists."));
+    differences.chain(touched).chain(violations).chain(more.map(|it| Line::new(Tone::Bad, it)))
 }
 
 async fn delete(world: &World, yes: bool, shared: &Shared) -> Result<Exit> {

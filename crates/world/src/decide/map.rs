@@ -61,7 +61,7 @@ impl World {
         if !request.preview && !change.violations.is_empty() {
             let detail = format!(
                 "standing facts violate the new map, so change or retract them first: {}",
-                change.violations.join("; ")
+                itertools::join(change.violations.iter().take(10), "; ")
             );
             return Err(Problem::new(Code::MapViolated, detail).with_items(change.violations));
         }

@@ -194,12 +194,17 @@ impl World {
             (Cause::NoProducer, ..) => {
                 let author =
                     slot.position().map(|fact| fact.agent.clone()).filter(|agent| !agent.is_user());
-                (
-                    format!(
+                let is_removed =
+                    |id: SlotId| self[id].declaration.is_none() && self[id].version.is_none();
+                let detail = match through.is_some_and(is_removed) {
+                    true => format!(
+                        "{input} is no longer on the map, and no agent produces this node; write a new value, or the same one again"
+                    ),
+                    false => format!(
                         "{input} has changed, and no agent produces this node; write a new value, or the same one based on {input}"
                     ),
-                    author.into_iter().chain([user]).collect(),
-                )
+                };
+                (detail, author.into_iter().chain([user]).collect())
             }
             _ => {
                 let blocker = self.blocker(id, self.cycle_of(id).as_deref());
