@@ -6,7 +6,7 @@ use std::{
 };
 
 use mwa_protocol::{Answer, Code, GetSummary, Operation, Problem, Revision};
-use tokio::time::Instant;
+use tokio::{task::yield_now, time::Instant};
 
 use super::{
     Followers, SequencerIo,
@@ -20,7 +20,11 @@ use crate::{
 };
 
 /// How long calls are executed before the thread's other work gets a turn.
-pub(super) const SLICE: Duration = Duration::from_micros(500);
+pub(super) const SLICE: Duration = Duration::from_micros(200);
+/// A batch of this many calls, or this much work, is committed although more is waiting. Smaller
+/// ones need more syncs, and larger ones leave NATS and the clients idle.
+const ENOUGH_CALLS: usize = 90;
+const ENOUGH_WORK: Duration = Duration::from_millis(2);
 /// The most that one batch executes, however long the commit before it takes. It bounds the memory
 /// of the answers that wait.
 const LONGEST: Duration = Duration::from_millis(10);
@@ -54,6 +58,10 @@ impl CallBatch {
     pub fn is_open(&self) -> bool {
         !self.is_closed && self.stop.is_none() && self.spent < LONGEST
     }
+
+    fn is_worth_a_commit(&self) -> bool {
+        self.calls.len() >= ENOUGH_CALLS || self.spent >= ENOUGH_WORK
+    }
 }
 
 impl<S: SequencerIo> WorldSequencer<'_, S> {
@@ -65,11 +73,22 @@ impl<S: SequencerIo> WorldSequencer<'_, S> {
         self.io.has_other_sequencers() || result.as_ref().map_or(true, is_final)
     }
 
-    /// Adds what is waiting, until the batch has taken `until` in all.
-    pub(super) fn fill(&mut self, batch: &mut CallBatch, until: Duration) {
+    /// Adds what is waiting, slice by slice. In between, earlier answers leave and more calls come.
+    pub(super) async fn gather(&mut self, batch: &mut CallBatch) {
+        if !batch.has_begun() {
+            self.fill(batch);
+        }
+        while batch.is_open() && !batch.is_worth_a_commit() && !self.inbox.is_empty() {
+            yield_now().await;
+            self.fill(batch);
+        }
+    }
+
+    /// Adds what is waiting, for one slice.
+    pub(super) fn fill(&mut self, batch: &mut CallBatch) {
         let (began, earlier) = (Instant::now(), batch.spent);
         while batch.is_open()
-            && batch.spent < until
+            && batch.spent < earlier + SLICE
             && let Some(call) = self.inbox.take()
         {
             batch.began.get_or_insert(began);

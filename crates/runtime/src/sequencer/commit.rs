@@ -5,7 +5,10 @@ use std::pin::pin;
 use bytes::Bytes;
 use mwa_protocol::{Code, Revision};
 use mwa_world::{BatchEffects, Sealed};
-use tokio::{task::yield_now, time::Instant};
+use tokio::{
+    task::{coop::unconstrained, yield_now},
+    time::Instant,
+};
 
 use super::{
     SequencerIo,
@@ -19,6 +22,9 @@ use crate::{
     isolate::{blocking, catching},
     log::{LogIo, LogPosition, NotAppended, append},
 };
+
+/// So many are published in about half a millisecond.
+const FEW_NOTICES: usize = 512;
 
 /// Why a batch was not committed in full.
 struct Interruption {
@@ -45,17 +51,26 @@ impl<S: SequencerIo> WorldSequencer<'_, S> {
             }
         };
         let began = batch.began.unwrap_or_else(Instant::now);
-        for executed in batch.calls {
-            let Executed { call, result, before, after } = &executed;
+        for Executed { call, result, before, after } in &batch.calls {
             debug_assert!(
                 *after <= self.state.head.revision,
                 "an answer never precedes its commit"
             );
             self.observer.committed(call.trace.as_ref(), result, *before..*after, began);
-            self.release(executed);
         }
-        if self.state.head != head {
-            self.announce(effects).await;
+        // The task that is woken last runs first. With the notices queued before the answers, one
+        // send to NATS takes both. Many notices would hold the answers up.
+        let has_grown = self.state.head != head;
+        let announces_first = has_grown && effects.notices.len() <= FEW_NOTICES;
+        if announces_first {
+            unconstrained(self.announce(&effects)).await;
+        }
+        batch.calls.into_iter().for_each(|executed| self.release(executed));
+        if has_grown {
+            if !announces_first {
+                self.announce(&effects).await;
+            }
+            self.wake_waiters(effects);
         } else {
             // Time alone can put work on offer, when a producer's rate allows another run.
             self.inbox.put_back(self.waits.take_work(&effects.work));
@@ -78,7 +93,7 @@ impl<S: SequencerIo> WorldSequencer<'_, S> {
             self.confirm_ownership().await?;
             // A world of an earlier format first logs its upgrade, so that no read goes by old rules.
             if !self.state.engine.is_outdated() {
-                self.fill(batch, SLICE);
+                self.gather(batch).await;
             }
         }
         if let Some(stop) = batch.stop.take() {
@@ -139,7 +154,7 @@ impl<S: SequencerIo> WorldSequencer<'_, S> {
                 biased;
                 appended = &mut sending => break appended,
                 () = more, if may_go_on && next.is_open() => {
-                    self.fill(next, next.spent + SLICE);
+                    self.fill(next);
                 }
             }
         };

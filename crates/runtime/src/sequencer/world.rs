@@ -171,10 +171,14 @@ impl<S: SequencerIo> WorldSequencer<'_, S> {
         if is_current { Ok(()) } else { Err(Stop::Again) }
     }
 
-    /// Sets going whatever follows from a commit.
-    pub async fn announce(&mut self, effects: BatchEffects) {
+    /// Sets the other services going on a commit.
+    pub async fn announce(&mut self, effects: &BatchEffects) {
         self.followers.searches_changed(self.state.engine.needs_look());
-        self.followers.committed(self.state.head, &effects, &self.observer).await;
+        self.followers.committed(self.state.head, effects, &self.observer).await;
+    }
+
+    /// Has the calls run again that a commit may have a better answer for.
+    pub fn wake_waiters(&mut self, effects: BatchEffects) {
         let BatchEffects { notices, judged, work, settled, .. } = effects;
         self.recent = RecentNotices::of(notices);
         let general = [(Topic::Events, true), (Topic::Verdict, judged), (Topic::Settled, settled)];
