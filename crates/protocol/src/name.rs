@@ -86,10 +86,11 @@ impl NodeName {
 
     /// The family and key of a member, or the whole name and no key.
     pub fn split(&self) -> (&str, Option<&str>) {
-        match self.0.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
-            Some((base, key)) if !base.is_empty() => (base, Some(key)),
-            Some(_) => self.split_built_in().unwrap_or((&self.0, None)),
-            None => (&self.0, None),
+        let name = self.as_str();
+        match name.bytes().position(|byte| byte == b'[').filter(|_| name.ends_with(']')) {
+            Some(0) => self.split_built_in().unwrap_or((name, None)),
+            Some(at) => (&name[..at], Some(&name[at + 1..name.len() - 1])),
+            None => (name, None),
         }
     }
 

@@ -20,6 +20,15 @@ pub use engine::{BatchEffects, Copier, Engine, INDEX_VERSION, NewWork, Replica, 
 pub use read::Reader;
 pub use store::{IndexStore, MemoryStore, Row, layered};
 
+/// A list that each write makes and drops. While it is short, it takes nothing from the heap.
+type Short<T> = smallvec::SmallVec<[T; 4]>;
+
+fn sorted_set<T: Ord>(mut items: Short<T>) -> Short<T> {
+    items.sort_unstable();
+    items.dedup();
+    items
+}
+
 /// A set or map of what is mostly one or two items. `collect` would sort them in a list first.
 fn few<T, All: Default + Extend<T>>(items: impl IntoIterator<Item = T>) -> All {
     let mut all = All::default();

@@ -23,6 +23,15 @@ pub trait IndexStore {
 
     /// Stores all of the rows or none. They come in the order of their keys.
     fn put(&mut self, rows: Vec<Row>) -> Result<(), Problem>;
+
+    /// The same, after `earlier` rows that take time to make and that only scans ask for.
+    fn put_with(
+        &mut self,
+        earlier: impl FnOnce() -> Vec<Row> + Send + 'static,
+        rows: Vec<Row>,
+    ) -> Result<(), Problem> {
+        self.put(earlier().into_iter().chain(rows).collect())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -13,6 +13,7 @@ use serde_json::{
     Value as Json,
     value::{RawValue, to_raw_value},
 };
+use smallvec::SmallVec;
 use utoipa::{PartialSchema, ToSchema, openapi};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -73,7 +74,9 @@ impl Digest {
         if value == Self::UNSET {
             return self;
         }
-        Self(self.0 ^ xxh3_128(&[member.as_bytes(), &value.0.to_be_bytes()].concat()))
+        let mut both = SmallVec::<[u8; 128]>::from_slice(member.as_bytes());
+        both.extend_from_slice(&value.0.to_be_bytes());
+        Self(self.0 ^ xxh3_128(&both))
     }
 }
 
@@ -206,9 +209,18 @@ fn canonical(json: &Json, out: &mut Vec<u8>) -> usize {
     0
 }
 
+/// Without an early exit, the processor looks at many bytes at once.
+fn needs_no_escapes(text: &str) -> bool {
+    text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\'))
+}
+
 impl From<Json> for Value {
     fn from(json: Json) -> Self {
-        let text = to_raw_value(&json).expect("JSON can be written");
+        let text = match json.as_str().filter(|text| needs_no_escapes(text)) {
+            Some(plain) => RawValue::from_string(["\"", plain, "\""].concat()),
+            None => to_raw_value(&json),
+        };
+        let text = text.expect("JSON can be written");
         let mut form = Vec::with_capacity(text.get().len() + 32);
         let depth = canonical(&json, &mut form);
         let tree = if depth > READABLE_DEPTH { Box::new(json).into() } else { OnceLock::new() };
@@ -336,6 +348,14 @@ mod tests {
     #[test]
     fn spelling_makes_no_difference() {
         assert_eq!(value(r#"{"a":1,"b":[2.0,-0.0]}"#), value(r#"{"b":[2,0],"a":1e0}"#));
+    }
+
+    #[test]
+    fn a_string_has_the_text_that_the_library_writes() {
+        for letter in ('\0'..'\u{100}').chain(['\u{2028}', '😀']) {
+            let text = format!("a{letter}b");
+            assert_eq!(Value::from(text.as_str()).text(), Json::from(text).to_string());
+        }
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub struct DiskStore {
 /// A thread that is storing something while the sequencer goes on. Dropping it waits for the
 /// thread, whose failure shows in [`DiskStore::has_failed`].
 struct Storing {
-    /// The rows that the database may lack, which the thread drops once it has them.
+    /// The rows that `get` may ask for and the database may lack, which the thread drops once it has them.
     rows: Weak<Vec<Row>>,
     /// Nothing is sent; the thread hangs up when it is done.
     done: mpsc::Receiver<()>,
@@ -108,25 +108,27 @@ impl DiskStore {
         Ok(())
     }
 
-    fn write_rows(&self, new_rows: &[Row], head: Option<IndexedMessage>) -> Result<(), Problem> {
+    fn write_rows<'a>(
+        &self,
+        new_rows: impl Iterator<Item = &'a Row> + Clone,
+        head: Option<IndexedMessage>,
+    ) -> fjall::Result<()> {
         let Generation { rows, database, .. } = &*self.generation;
         let head = head.map(|IndexedMessage { sequence, digest }| {
             [header(sequence, &digest.to_be_bytes()), digest.to_be_bytes().into()].concat()
         });
         let head = head.as_ref().map(|head| (self.key(HEAD, &[]), head.as_slice()));
-        let mut all = head
-            .into_iter()
-            .chain(new_rows.iter().map(|(key, row)| (self.key(ROW, key), row.as_slice())));
-        self.generation.access(|| {
-            if new_rows.iter().map(|(key, row)| key.len() + row.len()).sum::<usize>() < BULK_BYTES {
-                let mut batch = database.batch();
-                all.for_each(|(key, row)| batch.insert(rows, key, row));
-                return batch.commit();
-            }
-            let mut ingestion = rows.start_ingestion()?;
-            all.try_for_each(|(key, row)| ingestion.write(key, row))?;
-            ingestion.finish()
-        })
+        let bytes: usize = new_rows.clone().map(|(key, row)| key.len() + row.len()).sum();
+        let mut all =
+            head.into_iter().chain(new_rows.map(|(key, row)| (self.key(ROW, key), row.as_slice())));
+        if bytes < BULK_BYTES {
+            let mut batch = database.batch();
+            all.for_each(|(key, row)| batch.insert(rows, key, row));
+            return batch.commit();
+        }
+        let mut ingestion = rows.start_ingestion()?;
+        all.try_for_each(|(key, row)| ingestion.write(key, row))?;
+        ingestion.finish()
     }
 }
 
@@ -225,11 +227,22 @@ impl IndexStore for DiskStore {
     }
 
     fn put(&mut self, new_rows: Vec<Row>) -> Result<(), Problem> {
+        self.put_with(Vec::new, new_rows)
+    }
+
+    fn put_with(
+        &mut self,
+        earlier: impl FnOnce() -> Vec<Row> + Send + 'static,
+        new_rows: Vec<Row>,
+    ) -> Result<(), Problem> {
         // Later rows must never be stored without the earlier ones.
         if self.when_stored().has_failed() {
             return Err(super::index_failed("earlier rows were not stored"));
         }
         let (rows, head) = (Arc::new(new_rows), self.head.lock().take());
-        self.in_background(Arc::downgrade(&rows), move |store| drop(store.write_rows(&rows, head)))
+        self.in_background(Arc::downgrade(&rows), move |store| {
+            let write = || store.write_rows(earlier().iter().chain(&*rows), head);
+            drop(store.generation.access(write));
+        })
     }
 }

@@ -17,7 +17,7 @@ use std::{
     },
 };
 
-use fjall::{CompressionType, KeyspaceCreateOptions, KvSeparationOptions};
+use fjall::{CompressionType, KeyspaceCreateOptions, KvSeparationOptions, compaction::Leveled};
 use mwa_protocol::Problem;
 use parking_lot::Mutex;
 
@@ -36,6 +36,10 @@ const CACHE_BYTES: u64 = 32 * 1024 * 1024;
 const MEMTABLE_BYTES: u64 = 16 * 1024 * 1024;
 /// The least that fjall allows. The journal is read back at each start.
 const JOURNAL_BYTES: u64 = 64 * 1024 * 1024;
+/// New tables are merged once there are this many. Their keys are spread so widely that each merge
+/// rewrites the whole first level, which is why that level is kept small too.
+const TABLES_PER_MERGE: u8 = 8;
+const TABLE_BYTES: u64 = 8 * 1024 * 1024;
 
 /// None once closed.
 pub struct IndexDatabase(Mutex<Option<(Arc<Generation>, IndexFolder)>>);
@@ -77,8 +81,15 @@ impl Generation {
                 .open()?;
             // Most bytes are in large rows that never change. Kept apart, they are written only once.
             let apart = KvSeparationOptions::default().compression(CompressionType::None);
-            let options = KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
-            let options = || options.with_kv_separation(Some(apart));
+            let merges = Leveled::default()
+                .with_l0_threshold(TABLES_PER_MERGE)
+                .with_table_target_size(TABLE_BYTES);
+            let options = || {
+                KeyspaceCreateOptions::default()
+                    .max_memtable_size(MEMTABLE_BYTES)
+                    .compaction_strategy(Arc::new(merges))
+                    .with_kv_separation(Some(apart))
+            };
             fjall::Result::Ok((database.keyspace("rows", options)?, database))
         });
         let (rows, database) = opened?.map_err(index_failed)?;

@@ -17,8 +17,8 @@ use crate::{
     log::{LogInfo, LogIo, LogPosition, read_message},
 };
 
-/// A snapshot is due once the log has grown by this many times the size of the last one, so its
-/// cost per write is the same in a world of any size.
+/// A snapshot goes with the next flush once the log has grown by this many times the size of the
+/// last one, so its cost per write is the same in a world of any size.
 const SNAPSHOT_RATIO: usize = 4;
 /// A smaller snapshot takes less time than a batch, and is not worth leaving the thread for.
 const QUICK_SNAPSHOT_BYTES: usize = 1024 * 1024;
@@ -173,9 +173,7 @@ impl<Store: SnapshotStore> LoadedWorld<Store> {
     }
 
     pub fn is_save_due(&self) -> bool {
-        self.is_snapshot_due()
-            || self.engine.must_flush()
-            || self.flush_at.is_some_and(|due| due <= Instant::now())
+        self.engine.must_flush() || self.flush_at.is_some_and(|due| due <= Instant::now())
     }
 
     /// Whether the log holds every event that the engine has applied.
@@ -197,12 +195,10 @@ impl<Store: SnapshotStore> LoadedWorld<Store> {
         if self.serialising.as_ref().is_some_and(|(_, thread)| thread.is_finished()) {
             self.finish_snapshot();
         }
-        if self.is_logged() && self.is_snapshot_due() {
-            self.begin_snapshot();
-        } else if self.is_logged() && self.is_save_due() {
-            self.flush();
+        if self.is_logged() && self.is_save_due() {
+            if self.is_snapshot_due() { self.begin_snapshot() } else { self.flush() }
         }
-        if !self.engine.is_flushed() || self.serialising.is_some() {
+        if !self.engine.is_flushed() || self.is_snapshot_due() || self.serialising.is_some() {
             self.flush_at.get_or_insert_with(|| Instant::now() + FLUSH_AFTER);
         }
     }

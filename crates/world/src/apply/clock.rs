@@ -16,8 +16,8 @@ impl Pass<'_> {
             if let Some(change) = slot.last_change.as_mut().filter(|it| it.valid_from >= to) {
                 change.valid_from = to;
                 slot.fact.iter_mut().for_each(|fact| fact.valid_from = to);
-                self.report.touched.insert(id);
-                self.report.windows.insert(id);
+                self.report.touched.push(id);
+                self.report.windows.push(id);
             }
         }
         for challenger in world.conflicts.values_mut().flat_map(|it| &mut it.challengers) {

@@ -120,14 +120,14 @@ impl Pass<'_> {
         }
         if let Some(fact) = self.world[id].fact.as_mut().filter(|_| !agreeing.is_empty()) {
             agreeing.into_iter().for_each(|support| fact.position.add_support(support));
-            self.report.windows.insert(id);
+            self.report.windows.push(id);
             self.supports_changed(id);
         }
         if verdict.resolution.rule_applied == Rule::Person
             && let Some(fact) = &mut self.world[winner].fact
         {
             fact.ruled = true;
-            self.report.windows.insert(winner);
+            self.report.windows.push(winner);
         }
 
         let defeat = Defeat::new(Some(conflict.id), winner, &verdict.resolution, &verdict.effects);

@@ -8,7 +8,18 @@ use mwa_protocol::{
 };
 
 use super::Pass;
-use crate::state::{Chain, Change, Cycle, Position, SlotId, SlotInput, Standing};
+use crate::{
+    Short,
+    state::{Chain, Change, Cycle, Position, SlotId, SlotInput, Standing},
+};
+
+/// Keeps the box if it can, since the processor has that memory at hand.
+fn replace_boxed<T>(place: &mut Option<Box<T>>, new: Option<T>) -> Option<T> {
+    match (place, new) {
+        (Some(old), Some(new)) => Some(std::mem::replace(old, new)),
+        (place, new) => std::mem::replace(place, new.map(Box::new)).map(|old| *old),
+    }
+}
 
 impl Pass<'_> {
     /// Puts `position` on a node, or unsets it, and returns the fact that stood there. The new
@@ -45,24 +56,22 @@ impl Pass<'_> {
         let slot = &mut self.world[id];
         let before = slot.digest();
         let same_inputs = !slot.has_changed_input();
-        let mut old = slot.fact.take().map(|fact| *fact);
-        let predecessor = old.as_ref().filter(|_| same_inputs);
-        slot.fact = position.map(|position| {
-            Box::new(Standing {
-                replaced: predecessor.map(|_| before),
-                reverts: predecessor.and_then(|old| old.replaced) == Some(position.value.digest()),
-                position: Position { inputs: Vec::new(), ..position },
-                valid_from: change.valid_from,
-                ruled: false,
-                inputs_pending: false,
-                was_swept: false,
-                has_unsupported_items: false,
-                edits: 0,
-                missing: Vec::new(),
-                cached: None,
-            })
+        let predecessor = slot.fact.as_deref().filter(|_| same_inputs);
+        let new = position.map(|position| Standing {
+            replaced: predecessor.map(|_| before),
+            reverts: predecessor.and_then(|old| old.replaced) == Some(position.value.digest()),
+            position: Position { inputs: Vec::new(), ..position },
+            valid_from: change.valid_from,
+            ruled: false,
+            inputs_pending: false,
+            was_swept: false,
+            has_unsupported_items: false,
+            edits: 0,
+            missing: Vec::new(),
+            cached: None,
         });
-        slot.last_change = Some(Box::new(change));
+        let mut old = replace_boxed(&mut slot.fact, new);
+        replace_boxed(&mut slot.last_change, Some(change));
         slot.chain = chain;
 
         if slot.fact.is_some() {
@@ -70,7 +79,7 @@ impl Pass<'_> {
         }
         let (gained, lost) = (usize::from(slot.fact.is_some()), usize::from(old.is_some()));
         self.world.facts = self.world.facts + gained - lost;
-        for whole in self.world[id].families().collect::<Vec<_>>() {
+        for whole in self.world[id].families().collect::<Short<_>>() {
             self.update_family(whole, id, before, gained, lost);
         }
         if let Some(old) = &mut old {
@@ -81,7 +90,7 @@ impl Pass<'_> {
         }
         self.changed.push(id);
         self.to_compare.push(id);
-        self.report.windows.insert(id);
+        self.report.windows.push(id);
         self.report_replacement(id, replaces, by);
         self.touch(id);
         old

@@ -35,16 +35,19 @@ use mwa_protocol::{
 
 pub(crate) use self::report::Report;
 use self::{rank_set::RankSet, structure::Structure};
-use crate::state::{SlotId, World};
+use crate::{
+    Short, sorted_set,
+    state::{SlotId, World},
+};
 
 /// One event on its way into the state.
 struct Pass<'a> {
     world: &'a mut World,
     report: Report,
     /// Slots whose value changed.
-    changed: Vec<SlotId>,
+    changed: Short<SlotId>,
     /// Slots whose inputs must be compared again. One may be here twice.
-    to_compare: Vec<SlotId>,
+    to_compare: Short<SlotId>,
     /// Slots whose readiness must be worked out again.
     unassessed: RankSet,
     answers: Vec<redo::Answered>,
@@ -92,8 +95,8 @@ impl World {
         let mut pass = Pass {
             world: self,
             report: Report::default(),
-            changed: Vec::new(),
-            to_compare: Vec::new(),
+            changed: Short::new(),
+            to_compare: Short::new(),
             unassessed: RankSet::default(),
             answers: Vec::new(),
             continues: false,
@@ -136,6 +139,8 @@ impl World {
             pass.refresh_readiness();
             if pass.to_compare.is_empty() {
                 pass.book_cut_off();
+                pass.report.touched = sorted_set(pass.report.touched);
+                pass.report.windows = sorted_set(pass.report.windows);
                 pass.report
                     .touched
                     .iter()
@@ -165,7 +170,7 @@ impl Pass<'_> {
 
     /// Notes that a slot reads differently, which may also change its readiness.
     fn touch(&mut self, id: SlotId) {
-        self.report.touched.insert(id);
+        self.report.touched.push(id);
         self.reassess(id);
         for waiting in std::mem::take(&mut self.world[id].awaited_by) {
             if self.world.slots.get(waiting).is_some() {

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Pass;
-use crate::state::{Comeback, RedoState, SUSPECT_LAPSES, SlotId, toggle_stuck};
+use crate::{
+    Short,
+    state::{Comeback, RedoState, SUSPECT_LAPSES, SlotId, toggle_stuck},
+};
 
 impl Pass<'_> {
     /// Works through the slots in dependency order, so that few are assessed twice.
@@ -111,7 +114,7 @@ impl Pass<'_> {
         let slot = &mut self.world[id];
         let before = Flags { expected: slot.expected, blocking: slot.blocking, stuck: slot.stuck };
         (slot.expected, slot.blocking, slot.stuck) = (flags.expected, flags.blocking, flags.stuck);
-        for whole in slot.families().collect::<Vec<_>>() {
+        for whole in slot.families().collect::<Short<_>>() {
             self.count_member(whole, id, before, flags);
         }
         if before != flags {
@@ -170,7 +173,7 @@ impl Pass<'_> {
             if let Some(fact) = self.world[id].fact.as_mut().filter(|fact| fact.missing != missing)
             {
                 fact.missing = missing;
-                self.report.touched.insert(id);
+                self.report.touched.push(id);
             }
         }
         let slot = &mut self.world[id];

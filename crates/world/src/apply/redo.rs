@@ -8,7 +8,10 @@ use mwa_protocol::{
 };
 
 use super::Pass;
-use crate::state::{Account, RedoState, SlotId, SlotInput, World};
+use crate::{
+    Short, sorted_set,
+    state::{Account, RedoState, SlotId, SlotInput, World},
+};
 
 /// A `redo` that this event answers.
 pub(super) struct Answered {
@@ -155,14 +158,11 @@ impl Pass<'_> {
 
     /// Passes each changed value on to the slots next to it.
     pub(super) fn propagate_changes(&mut self) {
-        let mut changed = std::mem::take(&mut self.changed);
-        changed.sort_unstable();
-        changed.dedup();
-        for id in changed {
+        for id in sorted_set(std::mem::take(&mut self.changed)) {
             let slot = &self.world[id];
-            self.to_compare.extend(&slot.dependants);
+            self.to_compare.extend(slot.dependants.iter().copied());
             let followers = slot.children.iter().merge(&slot.dependants).dedup().copied();
-            let mut invalidated: Vec<_> = followers.chain(slot.families()).chain([id]).collect();
+            let mut invalidated: Short<_> = followers.chain(slot.families()).chain([id]).collect();
             if slot.family.is_none() {
                 let held = self.world.halted.iter().copied();
                 let constrained =

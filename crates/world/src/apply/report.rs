@@ -7,28 +7,29 @@ use mwa_protocol::{
     Status, UnroutedChange,
     event::{Episode, FactRef, Outcome},
 };
+use smallvec::SmallVec;
 
 use super::Pass;
 use crate::{
-    NewWork,
+    NewWork, Short,
     state::{PendingConflict, SlotId, SlotInput},
 };
 
 #[derive(Default)]
 pub(crate) struct Report {
     /// The index adds those that depend on the past.
-    pub changes: Vec<Change>,
-    /// Slots that now read differently.
-    pub touched: BTreeSet<SlotId>,
-    /// Slots whose current validity window began, or gained authority.
-    pub windows: BTreeSet<SlotId>,
+    pub changes: Short<Change>,
+    /// Slots that now read differently. In order and each once, when the event has been applied.
+    pub touched: Short<SlotId>,
+    /// Slots whose current validity window began, or gained authority. Ordered likewise.
+    pub windows: Short<SlotId>,
     /// What slots rested on before the event, where that may have changed.
     pub old_inputs: BTreeMap<SlotId, Vec<SlotInput>>,
     /// By node, the changes that push has to look up in the graph.
     pub unrouted: BTreeMap<NodeName, UnroutedChange>,
     pub opened: Vec<Revision>,
     pub closed: Vec<Conflict>,
-    pub notices: Vec<(AgentName, Notice)>,
+    pub notices: SmallVec<[(AgentName, Notice); 1]>,
     /// Waiting episodes have a new status.
     pub judged: bool,
     pub work: NewWork,

@@ -8,7 +8,10 @@
 use std::collections::VecDeque;
 
 use super::Pass;
-use crate::state::{SlotId, Staleness};
+use crate::{
+    sorted_set,
+    state::{SlotId, Staleness},
+};
 
 /// What each change of a slot's staleness replaced, in the order of the changes.
 type Before = Vec<(SlotId, Option<Staleness>)>;
@@ -18,10 +21,7 @@ impl Pass<'_> {
         let mut before = Before::new();
         let mut marked = VecDeque::new();
         let mut clearing = Vec::new();
-        let mut to_compare = std::mem::take(&mut self.to_compare);
-        to_compare.sort();
-        to_compare.dedup();
-        for id in to_compare {
+        for id in sorted_set(std::mem::take(&mut self.to_compare)) {
             match self.changed_input(id).map(|through| Staleness { through, changed: true }) {
                 Some(staleness) => {
                     if !self.world[id].is_stale() {

@@ -7,12 +7,15 @@ use mwa_protocol::{
 };
 
 use super::{Pass, notice::Defeat};
-use crate::state::{Bar, Position, SlotId, Standing};
+use crate::{
+    Short,
+    state::{Bar, Position, SlotId, Standing},
+};
 
 impl Pass<'_> {
     pub(super) fn written(&mut self, written: &Written) -> Result<(), Problem> {
         let agent = &written.agent;
-        let mut slots = Vec::with_capacity(written.episodes.len());
+        let mut slots = Short::with_capacity(written.episodes.len());
         for episode in &written.episodes {
             let id = self.slot(&episode.node)?;
             self.report_episode(id, episode);
@@ -170,7 +173,7 @@ impl Pass<'_> {
         let author = self.world.author(agent, episode.run.as_ref());
         self.move_support(id, &author, self.world[id].digest());
         self.lift_bars(id, agent);
-        self.report.windows.insert(id);
+        self.report.windows.push(id);
     }
 
     fn lift_bars(&mut self, id: SlotId, writer: &AgentName) {

@@ -8,6 +8,7 @@ use mwa_protocol::{
 };
 
 use crate::{
+    Short,
     size_cap::SizeCap,
     state::{SlotId, World},
 };
@@ -23,7 +24,7 @@ impl World {
     ) -> Effects {
         let clashing =
             retracted.iter().filter_map(|clash| Some((self.id(clash.node.as_str())?, true)));
-        let changes: Vec<_> = changes.chain(clashing).collect();
+        let changes: Short<_> = changes.chain(clashing).collect();
         let conflicts = changes.iter().flat_map(|&(id, _)| self[id].conflicts());
         let voided: BTreeSet<_> =
             conflicts.filter(|&conflict| Some(conflict) != deciding).collect();

@@ -32,10 +32,10 @@ use crate::{
 };
 
 /// The version of the index's rows and of snapshots. After a change, both are rebuilt from the log.
-pub const INDEX_VERSION: u32 = 8;
+pub const INDEX_VERSION: u32 = 9;
 
 /// History is indexed in memory, and goes to the store once there is this much of it.
-const UNFLUSHED_BYTES: usize = 8 * 1024 * 1024;
+const UNFLUSHED_BYTES: usize = 16 * 1024 * 1024;
 
 /// What a slot with a short value takes in a snapshot.
 const USUAL_SLOT_BYTES: usize = 1024;
@@ -291,7 +291,7 @@ impl<S: IndexStore> Engine<S> {
                 self.index.record_settled(event.revision, !was_settled);
             }
         }
-        self.effects.notices.append(&mut report.notices);
+        self.effects.notices.extend(report.notices);
         self.effects.opened.append(&mut report.opened);
         self.effects.judged |= report.judged;
         self.effects.work.declarations.append(&mut report.work.declarations);

@@ -75,7 +75,7 @@ impl Step<'_> {
 
     pub fn check(&self) -> Result<(), Problem> {
         let (old, new) = (self.old, self.new);
-        let mut touched = self.reports.0.touched.union(&self.reports.1.touched);
+        let mut touched = self.reports.0.touched.iter().chain(&self.reports.1.touched);
         let is_alike = effects(old, &self.reports.0) == effects(new, &self.reports.1)
             && touched.all(|&id| outline(old, id) == outline(new, id));
         if is_alike { Ok(()) } else { Err(diverged(old)) }

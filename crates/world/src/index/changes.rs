@@ -62,7 +62,7 @@ impl<S: IndexStore> Index<S> {
             );
         }
         if !report.changes.is_empty() {
-            self.tails.append_packed(Series::Changes, place, &report.changes);
+            self.tails.append_packed(Series::Changes, place, &report.changes.as_slice());
         }
         Ok(())
     }

@@ -65,6 +65,10 @@ const WORLD: &str = "w";
 impl<'a> Series<'a> {
     pub const KINDS: usize = 8;
 
+    pub fn is_of_a_node(self) -> bool {
+        matches!(self, Self::Episodes(_) | Self::States(_) | Self::Windows(_) | Self::Inputs(_))
+    }
+
     /// Its kind, and the name of its node or agent.
     pub fn parts(self) -> (usize, &'a str) {
         match self {

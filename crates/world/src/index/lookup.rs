@@ -115,7 +115,8 @@ impl<S: IndexStore> Index<S> {
         agent: &AgentName,
         id: &str,
     ) -> Result<Option<(Revision, Time)>, Problem> {
-        self.get(&Key::of(Table::WriteId).text(agent.as_str()).text(id))
+        let row = self.get(&Key::of(Table::WriteId).text(agent.as_str()).text(id))?;
+        Ok(row.map(|(revision, micros)| (revision, Time::from_micros(micros))))
     }
 
     pub fn node_state(&self, node: &NodeName, at: Revision) -> Result<NodeState, Problem> {

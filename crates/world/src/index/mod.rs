@@ -13,9 +13,10 @@ mod record;
 mod retired;
 mod row;
 mod series;
+mod tails;
 mod window;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem::take};
 
 use mwa_protocol::{Code, Problem, Revision};
 use serde::{Serialize, de::DeserializeOwned};
@@ -27,7 +28,7 @@ pub(crate) use self::{
 use self::{
     key::{Key, Table},
     notice::StoredNotice,
-    series::Tails,
+    tails::Tails,
 };
 use crate::{IndexStore, Row};
 
@@ -85,12 +86,10 @@ impl<S: IndexStore> Index<S> {
             return Ok(());
         }
         self.put(Key::of(Table::Indexed), &through);
-        let mut rows = self.tails.take();
-        rows.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-        // Their keys begin with small letters, and so follow those of all series.
-        rows.extend(std::mem::take(&mut self.staged));
+        let (tails, rows) = (take(&mut self.tails), Vec::from_iter(take(&mut self.staged)));
         (self.indexed, self.staged_bytes) = (through, 0);
-        self.store.put(rows)
+        // The keys of series begin with capitals, and so precede those of all tables.
+        self.store.put_with(|| tails.into_rows(), rows)
     }
 
     fn put(&mut self, Key(key): Key, row: &impl Serialize) {

@@ -107,7 +107,7 @@ impl<S: IndexStore> Index<S> {
         if let Some(id) = &written.id {
             self.put(
                 Key::of(Table::WriteId).text(written.agent.as_str()).text(id),
-                &(revision, time),
+                &(revision, time.micros()),
             );
         }
         if let Some(id) = written.overturns

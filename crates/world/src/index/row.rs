@@ -1,6 +1,5 @@
 //! What the rows of the index hold.
 
-use itertools::Itertools;
 use mwa_protocol::{
     AgentName, BasedOn, Confidence, Digest, NodeName, Revision, Status, Time, event::Episode,
 };
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     few,
     size_cap::SizeCap,
+    sorted_set,
     state::{SlotId, SlotInput, Supporters, World},
 };
 
@@ -83,7 +83,7 @@ impl World {
     }
 
     fn names_of(&self, ids: impl Iterator<Item = SlotId>) -> Vec<NodeName> {
-        ids.map(|id| self[id].name.clone()).sorted().dedup().collect()
+        sorted_set(ids.map(|id| &self[id].name).collect()).into_iter().cloned().collect()
     }
 
     /// The members that these inputs leave out, if none of the inputs has changed.

@@ -3,102 +3,21 @@
 //! Every write adds to several, so an entry must cost far less than a row of the store. Entries
 //! gather in blocks, and each block is one row, under its series and the place of its first entry.
 
-use std::borrow::Cow;
-
-use foldhash::HashMap;
 use mwa_protocol::Problem;
-use serde::Serialize;
-use smol_str::SmolStr;
 
 use super::{
     Index,
     key::{EntryKey, Key, Series},
+    tails::Block,
     unreadable,
 };
-use crate::{IndexStore, Row};
-
-/// A block is closed once it is this large. Reading one entry reads its whole block.
-const BLOCK_BYTES: usize = 4096;
-/// What a block takes in memory besides its entries.
-const BLOCK_OVERHEAD_BYTES: usize = 192;
-
-/// The blocks that are not in the store yet, which are the last of their series.
-#[derive(Default)]
-pub(super) struct Tails {
-    /// By the kind of series, and then by node or agent.
-    blocks: [HashMap<SmolStr, Vec<Block>>; Series::KINDS],
-    /// Saves an allocation for each entry.
-    scratch: Vec<u8>,
-    pub bytes: usize,
-}
-
-struct Block {
-    first: EntryKey,
-    entries: Vec<u8>,
-    /// The last entry, and where it begins.
-    last: (EntryKey, usize),
-}
-
-impl Tails {
-    /// `place` must not lie before the end of the series. At the end, it replaces that entry.
-    pub fn append(&mut self, series: Series<'_>, place: EntryKey, entry: &[u8]) {
-        let (kind, owner) = series.parts();
-        let blocks = match self.blocks[kind].get_mut(owner) {
-            Some(blocks) => blocks,
-            None => self.blocks[kind].entry(owner.into()).or_insert(Vec::with_capacity(1)),
-        };
-        match blocks.last_mut() {
-            Some(block) if block.last.0 == place => block.entries.truncate(block.last.1),
-            Some(block) if block.entries.len() + entry.len() < BLOCK_BYTES => {}
-            previous => {
-                let entries = Vec::with_capacity(previous.map_or(64, |_| BLOCK_BYTES + 32));
-                blocks.push(Block { first: place, entries, last: (place, 0) });
-                self.bytes += BLOCK_OVERHEAD_BYTES;
-            }
-        }
-        let Some(Block { entries, last, .. }) = blocks.last_mut() else { return };
-        *last = (place, entries.len());
-        let mut header = [0; 32];
-        let header = postcard::to_slice(&(place, entry.len()), &mut header).expect("three numbers");
-        entries.extend_from_slice(header);
-        entries.extend_from_slice(entry);
-        self.bytes += header.len() + entry.len();
-    }
-
-    /// For the entries that every write makes, in which JSON would cost more than all the rest.
-    pub fn append_packed(&mut self, series: Series<'_>, place: EntryKey, entry: &impl Serialize) {
-        let scratch = std::mem::take(&mut self.scratch);
-        let mut packed = postcard::to_extend(entry, scratch).expect("entries are plain data");
-        self.append(series, place, &packed);
-        packed.clear();
-        self.scratch = packed;
-    }
-
-    /// In no order.
-    pub fn take(&mut self) -> Vec<Row> {
-        let mut rows = Vec::new();
-        for (kind, owners) in std::mem::take(self).blocks.into_iter().enumerate() {
-            for (owner, blocks) in owners {
-                let key = |first| Key::series((kind, &owner)).place(first).0;
-                rows.extend(blocks.into_iter().map(|block| (key(block.first), block.entries)));
-            }
-        }
-        rows
-    }
-
-    fn of(&self, series: Series<'_>) -> &[Block] {
-        let (kind, owner) = series.parts();
-        self.blocks[kind].get(owner).map_or(&[], Vec::as_slice)
-    }
-}
+use crate::IndexStore;
 
 /// The place of a block's first entry, and its entries.
-type Found<'a> = Option<(EntryKey, Cow<'a, [u8]>)>;
+type Found = Option<(EntryKey, Vec<u8>)>;
 
-impl Block {
-    fn found(&self) -> Found<'_> {
-        Some((self.first, Cow::Borrowed(&self.entries)))
-    }
+fn found(block: &Block) -> (EntryKey, Vec<u8>) {
+    (block.first, block.entries.clone())
 }
 
 fn entries(mut block: &[u8]) -> Result<Vec<(EntryKey, &[u8])>, Problem> {
@@ -167,34 +86,25 @@ impl<S: IndexStore> Index<S> {
         blocks.flatten()
     }
 
-    fn block_to_go_on_from(
-        &self,
-        series: Series<'_>,
-        place: EntryKey,
-    ) -> Result<Found<'_>, Problem> {
+    fn block_to_go_on_from(&self, series: Series<'_>, place: EntryKey) -> Result<Found, Problem> {
         // A subscriber that is up to date asks for exactly this, and need not wait for the store.
-        match self.tails.of(series).first() {
-            Some(tail) if tail.first == EntryKey::number(place.number.saturating_add(1)) => {
-                Ok(tail.found())
-            }
-            _ => match self.block_by(series, place, true)? {
-                None => self.block_after(series, place),
-                found => Ok(found),
-            },
+        let next = EntryKey::number(place.number.saturating_add(1));
+        let tail = self.tails.of(series).first().filter(|tail| tail.first == next).map(found);
+        if tail.is_some() {
+            return Ok(tail);
+        }
+        match self.block_by(series, place, true)? {
+            None => self.block_after(series, place),
+            found => Ok(found),
         }
     }
 
     /// The last block that begins before `place`, or `at` it.
-    fn block_by(
-        &self,
-        series: Series<'_>,
-        place: EntryKey,
-        at: bool,
-    ) -> Result<Found<'_>, Problem> {
+    fn block_by(&self, series: Series<'_>, place: EntryKey, at: bool) -> Result<Found, Problem> {
         let tail = self.tails.of(series);
         let begun = tail.partition_point(|block| block.first < place || at && block.first == place);
         match tail[..begun].last() {
-            Some(block) => Ok(block.found()),
+            Some(block) => Ok(Some(found(block))),
             None => {
                 let from = Key::series(series.parts());
                 let to = from.clone().place(place);
@@ -204,18 +114,18 @@ impl<S: IndexStore> Index<S> {
     }
 
     /// The first block that begins after `place`.
-    fn block_after(&self, series: Series<'_>, place: EntryKey) -> Result<Found<'_>, Problem> {
+    fn block_after(&self, series: Series<'_>, place: EntryKey) -> Result<Found, Problem> {
         let tail = self.tails.of(series);
         let begun = tail.partition_point(|block| block.first <= place);
         let key = Key::series(series.parts());
         let (from, to) = (key.clone().place(place).end(), key.end());
         let stored = if begun == 0 { self.stored_block(&from, &to, false)? } else { None };
-        Ok(stored.or_else(|| tail.get(begun)?.found()))
+        Ok(stored.or_else(|| tail.get(begun).map(found)))
     }
 
-    fn stored_block(&self, from: &Key, to: &Key, reverse: bool) -> Result<Found<'_>, Problem> {
+    fn stored_block(&self, from: &Key, to: &Key, reverse: bool) -> Result<Found, Problem> {
         let row = self.store.scan(&from.0, &to.0, reverse, 1)?.pop();
-        Ok(row.map(|(key, block)| (Key(key).last_place(), Cow::Owned(block))))
+        Ok(row.map(|(key, block)| (Key(key).last_place(), block)))
     }
 }
 
@@ -242,6 +152,10 @@ mod tests {
                 let entry = vec![random.random(); random.random_range(0..3000)];
                 for (series, entry) in [(before, &[1][..]), (series, &entry), (after, &[2])] {
                     index.tails.append(series, EntryKey::number(number), entry);
+                }
+                if random.random_ratio(1, 4) {
+                    let read = index.entry_at(series, EntryKey::number(number)).unwrap();
+                    assert!(read.as_ref() == Some(&entry));
                 }
                 model.insert(number, entry);
                 let step = random.random_range(0..3);

@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Producer, SlotId, World, topology::slot_name};
+use crate::Short;
 
 /// An agent that has registered or has been sent a notice. Whole families go by their bare name.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -150,19 +151,20 @@ impl World {
         &self,
         source: DeclarationId,
         key: Option<&'a str>,
-    ) -> BTreeMap<DeclarationId, Option<Cow<'a, str>>> {
-        let mut reached = BTreeMap::new();
+    ) -> Short<(DeclarationId, Option<Cow<'a, str>>)> {
+        let mut reached = Short::new();
         let mut seen = FxHashSet::default();
-        let mut pending = vec![(source, key.map(Cow::Borrowed))];
+        let mut pending = Short::from_iter([(source, key.map(Cow::Borrowed))]);
         while let Some((id, key)) = pending.pop() {
             let declaration = self.map.declaration(id);
             let key = key.filter(|_| declaration.family);
-            if !self.directory.routed.contains(&id.0) || !seen.insert((id.0, key.clone())) {
+            if !self.directory.routed.contains(&id.0)
+                || !declaration.children.is_empty() && !seen.insert((id.0, key.clone()))
+            {
                 continue;
             }
             if self.directory.watchers.contains_key(&id.0) {
-                let kept = reached.entry(id).or_insert_with(|| key.clone());
-                kept.take_if(|kept| key.as_ref() != Some(kept));
+                reached.push((id, key.clone()));
             }
             pending.extend(declaration.children.iter().map(|&child| {
                 match declaration.grouping(child).zip(key.as_deref()) {
@@ -171,6 +173,11 @@ impl World {
                 }
             }));
         }
+        reached.sort_unstable_by_key(|&(id, _)| id);
+        reached.dedup_by(|(id, key), (earlier, kept)| {
+            kept.take_if(|kept| id == earlier && key.as_ref() != Some(kept));
+            id == earlier
+        });
         reached
     }
 }

@@ -3,7 +3,7 @@
 use mwa_protocol::{AgentName, Digest};
 
 use super::{Comeback, Slot, SlotId, Supporters, World};
-use crate::scoring::Candidate;
+use crate::{Short, scoring::Candidate};
 
 fn candidate(value: Digest, supporters: &Supporters, impact: f64) -> Candidate<'_> {
     Candidate { value, supporters, impact, grounding: 1.0, rework: 0 }
@@ -33,12 +33,13 @@ impl World {
         let positions = slot.position().into_iter().chain(challengers.map(|found| &found.position));
         let candidates = positions
             .map(|position| candidate(position.value.digest(), &position.supporters, impact));
-        let candidates: Vec<_> = candidates.chain(slot.beaten_candidates(impact)).collect();
+        let candidates: Short<_> = candidates.chain(slot.beaten_candidates(impact)).collect();
         let ruled = slot
             .fact
             .as_ref()
             .filter(|fact| fact.ruled || fact.position.supporters.contains_key(&AgentName::USER));
         self.track_record.learn(&mut lesson, &candidates, ruled.map(|_| 0));
+        drop(candidates);
         self[id].lesson = lesson;
     }
 }

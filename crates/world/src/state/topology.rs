@@ -7,6 +7,7 @@ use mwa_map::{DeclarationId, Grouping, HarnessMap};
 use mwa_protocol::{Code, NodeName, Problem, SEARCHES};
 
 use super::{Cycle, Family, Slot, SlotId, SlotInput, World};
+use crate::sorted_set;
 
 /// The name of a declaration's slot: the member `key` of a family, else the bare name.
 pub(super) fn slot_name(
@@ -242,12 +243,7 @@ impl World {
 
     /// Replaces the inputs of the standing fact. Gives the cycles that this may have changed.
     pub fn rest_on(&mut self, id: SlotId, inputs: Vec<SlotInput>) -> Vec<Arc<Cycle>> {
-        let slots = |inputs: &[SlotInput]| {
-            let mut slots = Vec::from_iter(inputs.iter().map(|it| it.slot));
-            slots.sort_unstable();
-            slots.dedup();
-            slots
-        };
+        let slots = |inputs: &[SlotInput]| sorted_set(inputs.iter().map(|it| it.slot).collect());
         let Some(fact) = &mut self[id].fact else { return Vec::new() };
         let (old, new) = (slots(&fact.position.inputs), slots(&inputs));
         // A search that goes back along inputs must find none without its edge.
