@@ -135,6 +135,9 @@ impl World {
         let through = slot.stale.map(|staleness| staleness.through);
         let input =
             through.map_or("an input".to_owned(), |it| self[it].name.as_cause().to_string());
+        let is_removed =
+            through.is_some_and(|it| self[it].declaration.is_none() && self[it].version.is_none());
+        let change = if is_removed { "has left the map" } else { "has changed" };
         let claimed = slot.member_of.filter(|_| self.is_withheld(id)).unwrap_or(id);
         let (detail, agents) = match (cause, self.claim_on(&self[claimed]), &slot.redo) {
             (Cause::Arbiter, ..) => {
@@ -146,7 +149,7 @@ impl World {
             {
                 let owner = &self[owner].name;
                 let detail = format!(
-                    "{input} has changed since the run of {owner} wrote here, and a person has written {owner} since; write this as it should be, or retract {owner} to have it run anew"
+                    "{input} {change} since the run of {owner} wrote here, and a person has written {owner} since; write this as it should be, or retract {owner} to have it run anew"
                 );
                 (detail, vec![user])
             }
@@ -154,7 +157,7 @@ impl World {
                 let other_way =
                     if self.has_producer(id) { ", or retract it to have it produced" } else { "" };
                 let detail = format!(
-                    "{input} has changed since a person wrote this; write it again to confirm it{other_way}"
+                    "{input} {change} since a person wrote this; write it again to confirm it{other_way}"
                 );
                 (detail, vec![user])
             }
@@ -194,16 +197,11 @@ impl World {
             (Cause::NoProducer, ..) => {
                 let author =
                     slot.position().map(|fact| fact.agent.clone()).filter(|agent| !agent.is_user());
-                let is_removed =
-                    |id: SlotId| self[id].declaration.is_none() && self[id].version.is_none();
-                let detail = match through.is_some_and(is_removed) {
-                    true => format!(
-                        "{input} is no longer on the map, and no agent produces this node; write a new value, or the same one again"
-                    ),
-                    false => format!(
-                        "{input} has changed, and no agent produces this node; write a new value, or the same one based on {input}"
-                    ),
-                };
+                let again =
+                    if is_removed { "again".to_owned() } else { format!("based on {input}") };
+                let detail = format!(
+                    "{input} {change}, and no agent produces this node; write a new value, or the same one {again}"
+                );
                 (detail, author.into_iter().chain([user]).collect())
             }
             _ => {

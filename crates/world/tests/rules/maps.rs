@@ -52,7 +52,7 @@ fn a_removed_node_is_closed_and_keeps_its_past() {
         Code::UnknownNode
     );
     assert_eq!(table.call(GetMap { at: Some(before) }).map, graph("a>b").into());
-    assert!(table.view().waiting[0].detail.starts_with("a is no longer on the map"));
+    assert!(table.view().waiting[0].detail.starts_with("a has left the map"));
     table.update("x", "b", 1);
     assert!(table.is_settled());
 }
