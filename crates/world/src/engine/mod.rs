@@ -118,9 +118,9 @@ impl<S: IndexStore> Engine<S> {
         self.index.unflushed_bytes() == 0 && !self.is_sweep_due()
     }
 
-    /// Whether the history in memory has grown too large to wait for a flush.
+    /// Whether the history in memory, or what may be retired, has grown too large to wait.
     pub fn must_flush(&self) -> bool {
-        self.index.unflushed_bytes() >= UNFLUSHED_BYTES
+        self.index.unflushed_bytes() >= UNFLUSHED_BYTES || self.is_sweep_urgent()
     }
 
     /// The standing state. Take it right after a [`flush`](Self::flush).

@@ -39,6 +39,12 @@ impl<S: IndexStore> Engine<S> {
         world.revision >= self.index.indexed && (last.has_left || factless >= FEWEST && has_changed)
     }
 
+    /// Whether so much has gone since the last sweep that the next, if it waited, would fall behind.
+    pub(super) fn is_sweep_urgent(&self) -> bool {
+        let factless = self.world.as_ref().map_or(0, World::count_factless);
+        factless > self.sweep.factless + MOST_AT_ONCE / 2 && self.is_sweep_due()
+    }
+
     /// Moves unset members and departed agents from memory to the index, as a
     /// [`flush`](Self::flush) does when there may be many.
     pub fn retire(&mut self) {

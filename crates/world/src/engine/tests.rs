@@ -105,3 +105,21 @@ fn what_covers_a_whole_family_grows_no_faster_than_it() {
 fn an_outline_of_the_past_looks_up_only_what_has_changed_since() {
     check(&[write("file[0]", json!({}))], json!({"op": "get_outline", "at": 3}), [5, 2]);
 }
+
+#[test]
+fn a_flush_is_due_before_more_members_have_gone_than_it_retires() {
+    let mut engine = Engine::new(MemoryStore::default());
+    let run = |engine: &mut Engine<_>, operation: Json| {
+        engine.execute(serde_json::from_str(&operation.to_string()).unwrap(), Time::default())
+    };
+    run(&mut engine, json!({"op": "create", "map": {"nodes": {"file[k]": {}}}})).unwrap();
+    let mut keys = 0..5000;
+    while !engine.must_flush() {
+        let node = format!("file[{}]", keys.next().expect("no flush became due"));
+        run(&mut engine, write(&node, json!({}))).unwrap();
+        run(&mut engine, json!({"op": "retract", "agent": "a", "node": node, "reason": "gone"}))
+            .unwrap();
+    }
+    engine.flush().unwrap();
+    assert!(engine.world().unwrap().slots.len() < 100 && !engine.must_flush());
+}
